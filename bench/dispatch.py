@@ -1,0 +1,184 @@
+#!/usr/bin/env python3
+"""Measures scheduler calls a second on one core, beside a BOINC server if one is given.
+
+Minga, PostgreSQL included, runs on CPU 0 and the load generator on CPU 1. Pin the BOINC server to
+CPU 0 as well. The servers take turns, and each figure is the median of its rounds. Linux only.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from sqlalchemy import text
+
+from minga import Project
+from minga.actions.init import create_project
+from minga.db.engine import open_engine
+from minga.sdk.transport import patiently
+from minga.settings import Limits, ProjectFolder
+
+SERVER_CPU, LOAD_CPU = 0, 1
+TARGET_RATIO = {1: 2.5, 4: 3.0, 20: 3.0}
+MAX_WEB_MB = 200
+PLATFORMS = ("x86_64-pc-linux-gnu", "windows_x86_64")
+PLAN_CLASSES = ("", "__cuda", "__opencl_ati")
+
+Report = dict[str, Any]
+
+
+def pinned(cpu: int, *command: object) -> list[str]:
+    return ["taskset", "--cpu-list", str(cpu), sys.executable, *map(str, command)]
+
+
+def write_app(folder: Path) -> None:
+    for name in (platform + plan for platform in PLATFORMS for plan in PLAN_CLASSES):
+        (folder / "1.0" / name).mkdir(parents=True)
+        (folder / "1.0" / name / "program").write_text(f"{name} API_VERSION_7.20.5")
+    (folder / "app.toml").write_text('name = "load"\n[job]\nflops = 1.8e13\ndeadline = "7 days"\n')
+
+
+@contextmanager
+def minga_serving(scratch: Path, jobs: int) -> Iterator[tuple[ProjectFolder, int]]:
+    """Yields the project and the id of its `minga up` process."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        url = f"http://127.0.0.1:{probe.getsockname()[1]}/"
+    os.environ.update({f"MINGA_LIMITS__{name.upper()}": "0" for name in Limits.model_fields})
+    folder = ProjectFolder(scratch / "project")
+    create_project(folder.root, {"name": "Bench", "url": url}, "admin@minga.invalid")
+    server = subprocess.Popen(
+        pinned(SERVER_CPU, "-m", "minga", "up", "--role", "web"), cwd=folder.root
+    )
+    try:
+        project = Project(url, folder.admin_token.read_text())
+        patiently(project.status)
+        write_app(scratch / "app")
+        project.add_app(scratch / "app", folder.signing_key)
+        (scratch / "input").write_bytes(os.urandom(1024))
+        started = time.perf_counter()
+        project.submit("load", ({"in": scratch / "input"} for _ in range(jobs)))
+        print(f"Submitted {jobs:,} jobs in {time.perf_counter() - started:.1f} s", file=sys.stderr)
+        yield folder, server.pid
+    finally:
+        server.terminate()
+        server.wait()
+
+
+@contextmanager
+def long_transaction(folder: ProjectFolder) -> Iterator[None]:
+    """Hold a snapshot, as a backup does, so that PostgreSQL can remove no dead row."""
+    began, end = threading.Event(), threading.Event()
+
+    async def hold() -> None:
+        async with open_engine(folder) as engine, engine.connect() as connection:
+            await connection.execution_options(isolation_level="REPEATABLE READ")
+            await connection.execute(text("SELECT pg_current_xact_id(), count(*) FROM hosts"))
+            began.set()
+            await asyncio.to_thread(end.wait)
+
+    holder = threading.Thread(target=asyncio.run, args=[hold()])
+    holder.start()
+    try:
+        if not began.wait(30):
+            raise SystemExit("could not open the long transaction")
+        yield
+    finally:
+        end.set()
+        holder.join()
+
+
+def run_load(url: str, state: Path, args: argparse.Namespace) -> Report:
+    command = pinned(
+        LOAD_CPU,
+        Path(__file__).with_name("fleet_load.py"),
+        url,
+        f"--hosts={args.hosts}",
+        f"--seconds={args.seconds}",
+        f"--jobs-per-rpc={args.tasks}",
+        f"--state={state}",
+        "--warmup=2",
+    )
+    report: Report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    if (
+        report["errors"]
+        or report["duplicate_task_names"]
+        or report["reports_not_acked"]
+        or report["no_work_share"] > 0.01
+        or abs(report["jobs_per_rpc"] / args.tasks - 1) > 0.05
+    ):
+        raise SystemExit(f"the run against {url} does not count:\n{json.dumps(report, indent=2)}")
+    return report
+
+
+def peak_worker_mb(parent: int) -> float:
+    peaks = []
+    for child in Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
+        status = Path(f"/proc/{child}/status").read_text()
+        peaks.append(int(status.partition("VmHWM:")[2].split()[0]) / 1024)
+    return max(peaks)
+
+
+def summary(rounds: list[Report]) -> Report:
+    return {
+        "calls_per_s": round(median(each["rpcs_per_s"] for each in rounds)),
+        "rounds": [round(each["rpcs_per_s"]) for each in rounds],
+        "p50_ms": median(each["latency_p50_ms"] for each in rounds),
+        "p99_ms": median(each["latency_p99_ms"] for each in rounds),
+    }
+
+
+def measure(scratch: Path, args: argparse.Namespace) -> Report:
+    runs: dict[str, list[Report]] = {}
+    with minga_serving(scratch, args.jobs) as (folder, pid):
+        for name, setting in (
+            ("minga", nullcontext()),
+            ("minga_long_transaction", long_transaction(folder)),
+        ):
+            with setting:
+                for _ in range(args.rounds):
+                    report = run_load(folder.settings.url, scratch / "minga.json", args)
+                    runs.setdefault(name, []).append(report)
+                    if args.peer:
+                        report = run_load(args.peer, scratch / "peer.json", args)
+                        runs.setdefault("peer", []).append(report)
+        web_mb = peak_worker_mb(pid)
+    result: Report = {name: summary(rounds) for name, rounds in runs.items()}
+    misses = [f"a web process took {web_mb:.0f} MB"] if web_mb >= MAX_WEB_MB else []
+    for name in ("minga", "minga_long_transaction") if args.peer else ():
+        ratio = result[name]["calls_per_s"] / result["peer"]["calls_per_s"]
+        result[name]["ratio"] = round(ratio, 2)
+        if ratio < TARGET_RATIO.get(args.tasks, 0):
+            misses.append(f"{name} is {ratio:.2f} times the peer")
+    return result | {"tasks_a_call": args.tasks, "web_peak_mb": round(web_mb), "misses": misses}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", metavar="URL", help="master URL of a BOINC server on loopback")
+    parser.add_argument("--tasks", type=int, default=4, help="reported and fetched in each call")
+    parser.add_argument("--hosts", type=int, default=2000)
+    parser.add_argument("--jobs", type=int, default=400_000, help="waiting at the start")
+    parser.add_argument("--seconds", type=int, default=10, help="of each round")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    for name in [name for name in os.environ if name.startswith("MINGA_")]:
+        del os.environ[name]
+    with tempfile.TemporaryDirectory(prefix="minga-bench-") as scratch:
+        result = measure(Path(scratch), args)
+    print(json.dumps(result, indent=2))
+    return 1 if result["misses"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

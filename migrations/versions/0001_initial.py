@@ -1,0 +1,505 @@
+"""The initial schema."""
+
+import sqlalchemy as sa
+from alembic import op
+from sqlalchemy.dialects import postgresql
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.execute("CREATE SEQUENCE started_positions")
+    op.create_table(
+        "apps",
+        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column(
+            "manifest",
+            postgresql.JSONB(astext_type=sa.Text()),
+            nullable=False,
+            comment="The app.toml last published",
+        ),
+        sa.Column("min_avg_pfc", sa.Double(), server_default=sa.text("1"), nullable=False),
+        sa.Column(
+            "created_at",
+            sa.DateTime(timezone=True),
+            server_default=sa.text("now()"),
+            nullable=False,
+        ),
+        sa.PrimaryKeyConstraint("id", name="apps_pkey"),
+        sa.UniqueConstraint("name", name="apps_name_key"),
+    )
+    op.create_table(
+        "files",
+        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("md5", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column(
+            "created_at",
+            sa.DateTime(timezone=True),
+            server_default=sa.text("now()"),
+            nullable=False,
+        ),
+        sa.PrimaryKeyConstraint("id", name="files_pkey"),
+        sa.UniqueConstraint("sha256", name="files_sha256_key"),
+    )
+    op.create_table(
+        "project",
+        sa.Column("is_the_one", sa.Boolean(), autoincrement=False, nullable=False),
+        sa.Column(
+            "secret",
+            sa.Text(),
+            nullable=False,
+            comment="Signs upload tickets and download addresses",
+        ),
+        sa.Column(
+            "code_sign_key",
+            sa.Text(),
+            nullable=False,
+            comment="The public half, as clients hold it",
+        ),
+        sa.CheckConstraint("is_the_one", name="one_project"),
+        sa.PrimaryKeyConstraint("is_the_one", name="project_pkey"),
+    )
+    op.create_table(
+        "queue",
+        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("position", sa.BigInteger(), nullable=False),
+        sa.Column("lane_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "holder", sa.Integer(), comment="The first of `barred`, or 0; NULL until the job starts"
+        ),
+        sa.Column("copies", sa.SmallInteger(), nullable=False, comment="Tasks still to send"),
+        sa.Column(
+            "attempts",
+            sa.SmallInteger(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="Tasks sent so far",
+        ),
+        sa.Column(
+            "barred",
+            postgresql.ARRAY(sa.Integer()),
+            server_default=sa.text("'{}'"),
+            nullable=False,
+            comment="Volunteers who may not take it",
+        ),
+        sa.PrimaryKeyConstraint("job_id", name="queue_pkey"),
+        comment="Open jobs that need more tasks",
+    )
+    op.create_index(
+        "queue_by_holder",
+        "queue",
+        ["lane_id", "holder"],
+        postgresql_where=sa.text("holder IS NOT NULL"),
+    )
+    op.create_index(
+        "queue_fresh", "queue", ["lane_id", "position"], postgresql_where=sa.text("attempts = 0")
+    )
+    op.create_index(
+        "queue_started", "queue", ["lane_id", "position"], postgresql_where=sa.text("attempts > 0")
+    )
+    op.create_table(
+        "reviews",
+        sa.Column("job_id", sa.BigInteger(), nullable=False),
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("error", sa.Text(), comment="Why the job was set aside"),
+        comment="Jobs whose tasks changed. A job may be listed twice, so that adding never waits",
+    )
+    op.create_index("reviews_by_time", "reviews", ["due_at"])
+    op.create_table(
+        "volunteers",
+        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("email", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column(
+            "password_hash", sa.Text(), nullable=False, comment="Argon2 of md5(password + email)"
+        ),
+        sa.Column("account_key", sa.Text(), nullable=False),
+        sa.Column("weak_key", sa.Text(), comment="Serves for scheduler calls only"),
+        sa.Column("cpid", sa.Text(), nullable=False, comment="Private cross-project id"),
+        sa.Column("is_admin", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column(
+            "has_trusted_hosts",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="New hosts start trusted",
+        ),
+        sa.Column("signup_network", sa.Text()),
+        sa.Column(
+            "created_at",
+            sa.DateTime(timezone=True),
+            server_default=sa.text("now()"),
+            nullable=False,
+        ),
+        sa.PrimaryKeyConstraint("id", name="volunteers_pkey"),
+        sa.UniqueConstraint("account_key", name="volunteers_account_key_key"),
+        sa.UniqueConstraint("email", name="volunteers_email_key"),
+        sa.UniqueConstraint("weak_key", name="volunteers_weak_key_key"),
+    )
+    op.create_index("volunteers_by_signup", "volunteers", ["signup_network", "created_at"])
+    op.create_table(
+        "batches",
+        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("app_id", sa.Integer(), nullable=False),
+        sa.Column("owner_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "inputs",
+            postgresql.ARRAY(sa.Text()),
+            nullable=False,
+            comment="As the app had them when the batch began",
+        ),
+        sa.Column("outputs", postgresql.ARRAY(sa.Text()), nullable=False),
+        sa.Column("quorum", sa.SmallInteger(), nullable=False),
+        sa.Column("total", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("done", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("failed", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("cancelled", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column(
+            "created_at",
+            sa.DateTime(timezone=True),
+            server_default=sa.text("now()"),
+            nullable=False,
+        ),
+        sa.CheckConstraint("done + failed + cancelled <= total", name="jobs_end_once"),
+        sa.ForeignKeyConstraint(["app_id"], ["apps.id"], name="batches_app_id_fkey"),
+        sa.ForeignKeyConstraint(["owner_id"], ["volunteers.id"], name="batches_owner_id_fkey"),
+        sa.PrimaryKeyConstraint("id", name="batches_pkey"),
+        sa.UniqueConstraint("name", name="batches_name_key"),
+    )
+    op.create_table(
+        "hosts",
+        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("volunteer_id", sa.Integer(), nullable=False),
+        sa.Column("cpid", sa.Text(), nullable=False),
+        sa.Column("is_trusted", sa.Boolean(), nullable=False),
+        sa.Column(
+            "seqno",
+            sa.Integer(),
+            server_default=sa.text("-1"),
+            nullable=False,
+            comment="-1 until the host calls under its own id",
+        ),
+        sa.Column("profile_checksum", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("on_frac", sa.Double(), server_default=sa.text("1"), nullable=False),
+        sa.Column("active_frac", sa.Double(), server_default=sa.text("1"), nullable=False),
+        sa.Column("gpu_active_frac", sa.Double(), server_default=sa.text("1"), nullable=False),
+        sa.Column("usable_disk", sa.Double(), server_default=sa.text("0"), nullable=False),
+        sa.Column(
+            "seen_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False
+        ),
+        sa.Column(
+            "asked_at",
+            sa.DateTime(timezone=True),
+            comment="The last request for work that was considered",
+        ),
+        sa.Column(
+            "running_since",
+            sa.DateTime(timezone=True),
+            comment="No running task is older; NULL when none runs",
+        ),
+        sa.Column(
+            "sent_today",
+            sa.Text(),
+            server_default=sa.text("''"),
+            nullable=False,
+            comment="The day, then version:count pairs",
+        ),
+        sa.Column(
+            "created_at",
+            sa.DateTime(timezone=True),
+            server_default=sa.text("now()"),
+            nullable=False,
+        ),
+        sa.ForeignKeyConstraint(
+            ["volunteer_id"], ["volunteers.id"], name="hosts_volunteer_id_fkey"
+        ),
+        sa.PrimaryKeyConstraint("id", name="hosts_pkey"),
+        postgresql_with={"fillfactor": 70},
+    )
+    op.create_index("hosts_by_cpid", "hosts", ["volunteer_id", "cpid"])
+    op.create_table(
+        "tokens",
+        sa.Column("sha256", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("volunteer_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "created_at",
+            sa.DateTime(timezone=True),
+            server_default=sa.text("now()"),
+            nullable=False,
+        ),
+        sa.ForeignKeyConstraint(
+            ["volunteer_id"], ["volunteers.id"], name="tokens_volunteer_id_fkey"
+        ),
+        sa.PrimaryKeyConstraint("sha256", name="tokens_pkey"),
+    )
+    op.create_table(
+        "versions",
+        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("app_id", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column(
+            "platform",
+            sa.Text(),
+            nullable=False,
+            comment="'anonymous' stands for volunteers' own programs",
+        ),
+        sa.Column("plan_class", sa.Text(), nullable=False),
+        sa.Column(
+            "resource",
+            sa.Enum("cpu", "nvidia", "amd", "intel", "apple", name="resource"),
+            nullable=False,
+        ),
+        sa.Column("kind", sa.Text(), nullable=False, comment="launched, boinc_api or bare"),
+        sa.Column("api_version", sa.Text(), nullable=False),
+        sa.Column("pfc_samples", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("pfc_mean", sa.Double(), server_default=sa.text("0"), nullable=False),
+        sa.Column(
+            "pfc_scale",
+            sa.Double(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="0 until enough tasks are valid",
+        ),
+        sa.Column(
+            "created_at",
+            sa.DateTime(timezone=True),
+            server_default=sa.text("now()"),
+            nullable=False,
+        ),
+        sa.ForeignKeyConstraint(["app_id"], ["apps.id"], name="versions_app_id_fkey"),
+        sa.PrimaryKeyConstraint("id", name="versions_pkey"),
+        sa.UniqueConstraint(
+            "app_id",
+            "platform",
+            "plan_class",
+            "resource",
+            "number",
+            name="versions_app_id_platform_plan_class_resource_number_key",
+        ),
+    )
+    op.create_table(
+        "volunteer_credit",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("total", sa.Double(), nullable=False),
+        sa.Column("recent", sa.Double(), nullable=False, comment="Credit a day, as of updated_at"),
+        sa.Column("updated_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(["id"], ["volunteers.id"], name="volunteer_credit_id_fkey"),
+        sa.PrimaryKeyConstraint("id", name="volunteer_credit_pkey"),
+    )
+    op.create_table(
+        "host_credit",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("total", sa.Double(), nullable=False),
+        sa.Column("recent", sa.Double(), nullable=False, comment="Credit a day, as of updated_at"),
+        sa.Column("updated_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(["id"], ["hosts.id"], name="host_credit_id_fkey"),
+        sa.PrimaryKeyConstraint("id", name="host_credit_pkey"),
+    )
+    op.create_table(
+        "host_profiles",
+        sa.Column("host_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("profile", postgresql.JSONB(astext_type=sa.Text()), nullable=False),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="host_profiles_host_id_fkey"),
+        sa.PrimaryKeyConstraint("host_id", name="host_profiles_pkey"),
+    )
+    op.create_table(
+        "jobs",
+        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
+        sa.Column("batch_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "lane_id",
+            sa.Integer(),
+            nullable=False,
+            comment="The lane is deleted once its batch has ended",
+        ),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column(
+            "state",
+            sa.Enum("open", "done", "failed", "cancelled", name="job_state"),
+            server_default=sa.text("'open'"),
+            nullable=False,
+        ),
+        sa.Column("command_line", sa.Text(), nullable=False),
+        sa.Column(
+            "input_ids",
+            postgresql.ARRAY(sa.BigInteger()),
+            nullable=False,
+            comment="Files, in the order of the batch's inputs",
+        ),
+        sa.Column("flops", sa.Double(), nullable=False),
+        sa.Column("memory", sa.Double(), nullable=False),
+        sa.Column("disk", sa.Double(), nullable=False),
+        sa.Column("deadline", sa.Double(), nullable=False),
+        sa.Column("accepted_attempt", sa.SmallInteger()),
+        sa.Column("failure", sa.Text()),
+        sa.Column(
+            "end_rank", sa.BigInteger(), comment="1 for the first of its batch to end, and so on"
+        ),
+        sa.Column("ended_at", sa.DateTime(timezone=True)),
+        sa.CheckConstraint(
+            "(state = 'done') = (accepted_attempt IS NOT NULL)", name="done_has_result"
+        ),
+        sa.CheckConstraint("(state = 'open') = (end_rank IS NULL)", name="ended_has_rank"),
+        sa.ForeignKeyConstraint(["batch_id"], ["batches.id"], name="jobs_batch_id_fkey"),
+        sa.PrimaryKeyConstraint("id", name="jobs_pkey"),
+        sa.UniqueConstraint("name", "batch_id", name="jobs_name_batch_id_key"),
+    )
+    op.create_index("jobs_by_end", "jobs", ["batch_id", "end_rank"])
+    op.create_table(
+        "lanes",
+        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("batch_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "bucket", sa.Text(), nullable=False, comment="What the lane's jobs have in common"
+        ),
+        sa.Column("flops", sa.Double(), nullable=False),
+        sa.Column("memory", sa.Double(), nullable=False),
+        sa.Column("disk", sa.Double(), nullable=False),
+        sa.Column("deadline", sa.Double(), nullable=False),
+        sa.Column("cpus", sa.Double()),
+        sa.Column("gpus", sa.Double()),
+        sa.ForeignKeyConstraint(["batch_id"], ["batches.id"], name="lanes_batch_id_fkey"),
+        sa.PrimaryKeyConstraint("id", name="lanes_pkey"),
+        sa.UniqueConstraint("batch_id", "bucket", name="lanes_batch_id_bucket_key"),
+        comment="Needs are the easiest of any job in the lane",
+    )
+    op.create_table(
+        "track_records",
+        sa.Column("host_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("version_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("pfc_samples", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("pfc_mean", sa.Double(), server_default=sa.text("0"), nullable=False),
+        sa.Column("pace_samples", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("pace_mean", sa.Double(), server_default=sa.text("0"), nullable=False),
+        sa.Column(
+            "quota_change",
+            sa.Integer(),
+            nullable=False,
+            comment="Added to the project's daily quota",
+        ),
+        sa.Column("valid_streak", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="track_records_host_id_fkey"),
+        sa.ForeignKeyConstraint(
+            ["version_id"], ["versions.id"], name="track_records_version_id_fkey"
+        ),
+        sa.PrimaryKeyConstraint("host_id", "version_id", name="track_records_pkey"),
+        comment="How one host has done with one version. Pace is seconds for each estimated FLOP",
+    )
+    op.create_table(
+        "version_files",
+        sa.Column("version_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("open_name", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("file_id", sa.BigInteger(), nullable=False),
+        sa.Column("signature", sa.Text(), nullable=False),
+        sa.Column("is_executable", sa.Boolean(), nullable=False),
+        sa.Column("is_main", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["file_id"], ["files.id"], name="version_files_file_id_fkey"),
+        sa.ForeignKeyConstraint(
+            ["version_id"], ["versions.id"], name="version_files_version_id_fkey"
+        ),
+        sa.PrimaryKeyConstraint("version_id", "open_name", name="version_files_pkey"),
+    )
+    op.create_table(
+        "tasks",
+        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("sent_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("deadline_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("cpus", sa.Double(), nullable=False),
+        sa.Column("gpus", sa.Double(), nullable=False),
+        sa.Column(
+            "peak_flops", sa.Double(), nullable=False, comment="Of the devices it was sent to"
+        ),
+        sa.Column("expected_time", sa.Double(), nullable=False),
+        sa.Column("host_id", sa.Integer(), nullable=False),
+        sa.Column("volunteer_id", sa.Integer(), nullable=False),
+        sa.Column("version_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "state",
+            sa.Enum(
+                "running",
+                "timed_out",
+                "lost",
+                "returned",
+                "valid",
+                "invalid",
+                "error",
+                "incomplete",
+                "aborted",
+                "unused",
+                name="task_state",
+            ),
+            server_default=sa.text("'running'"),
+            nullable=False,
+        ),
+        sa.Column("attempt", sa.SmallInteger(), autoincrement=False, nullable=False),
+        sa.Column(
+            "is_tallied",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="In its host's record",
+        ),
+        sa.Column("exit_status", sa.Integer()),
+        sa.Column("reported_at", sa.DateTime(timezone=True)),
+        sa.Column("cpu_time", sa.Double()),
+        sa.Column("elapsed_time", sa.Double()),
+        sa.Column(
+            "peak_working_set", sa.BigInteger(), comment="NULL when the client took no sample"
+        ),
+        sa.Column("peak_swap", sa.BigInteger()),
+        sa.Column("peak_disk", sa.BigInteger()),
+        sa.Column(
+            "reported_outputs",
+            sa.Text(),
+            comment="position:md5 of each output, as the client saw it",
+        ),
+        sa.Column("stderr", sa.Text()),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="tasks_job_id_fkey"),
+        sa.PrimaryKeyConstraint("job_id", "attempt", name="tasks_pkey"),
+    )
+    op.create_index(
+        "one_task_for_each_volunteer",
+        "tasks",
+        ["job_id", "volunteer_id"],
+        unique=True,
+        postgresql_where=sa.text(
+            "COALESCE(state IN ('running', 'returned', 'valid', 'invalid'), false)"
+        ),
+    )
+    op.create_index(
+        "tasks_running",
+        "tasks",
+        ["host_id", "sent_at", "deadline_at"],
+        postgresql_where=sa.text("state = 'running'"),
+    )
+    op.create_table(
+        "grants",
+        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("attempt", sa.SmallInteger(), autoincrement=False, nullable=False),
+        sa.Column("credit", sa.Double(), nullable=False),
+        sa.Column("claim", sa.Double(), nullable=False, comment="The task's own claim, as credit"),
+        sa.Column("granted_at", sa.DateTime(timezone=True), nullable=False),
+        sa.CheckConstraint("credit >= 0 AND credit < 'Infinity'", name="credit_is_a_figure"),
+        sa.ForeignKeyConstraint(
+            ["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"], name="grants_job_id_fkey"
+        ),
+        sa.PrimaryKeyConstraint("job_id", "attempt", name="grants_pkey"),
+        comment="The ledger: rows are only ever added",
+    )
+    op.create_table(
+        "outputs",
+        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("attempt", sa.SmallInteger(), autoincrement=False, nullable=False),
+        sa.Column("position", sa.SmallInteger(), autoincrement=False, nullable=False),
+        sa.Column("file_id", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["file_id"], ["files.id"], name="outputs_file_id_fkey"),
+        sa.ForeignKeyConstraint(
+            ["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"], name="outputs_job_id_fkey"
+        ),
+        sa.PrimaryKeyConstraint("job_id", "attempt", "position", name="outputs_pkey"),
+    )

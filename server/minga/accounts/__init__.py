@@ -1,0 +1,1 @@
+"""Volunteers, their hosts and API tokens."""

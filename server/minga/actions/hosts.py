@@ -1,0 +1,44 @@
+"""Listing and trusting hosts."""
+
+from datetime import datetime
+
+from sqlalchemy import func, select
+
+from minga.accounts.hosts import set_trusted
+from minga.db.engine import Connection
+from minga.db.tables import host_credit, host_profiles, hosts, volunteers
+from minga.jobs.views import HostView
+from minga.results.reviews import reconsider_host
+
+
+async def list_hosts(connection: Connection, after: int, limit: int) -> list[HostView]:
+    rows = await connection.execute(
+        select(
+            hosts,
+            host_profiles.c.profile,
+            volunteers.c.name.label("volunteer"),
+            func.coalesce(host_credit.c.total, 0.0).label("credit"),
+        )
+        .select_from(hosts.join(volunteers).join(host_profiles).outerjoin(host_credit))
+        .where(hosts.c.id > after)
+        .order_by(hosts.c.id)
+        .limit(limit)
+    )
+    return [
+        HostView(
+            name=host.profile["name"],
+            platform=host.profile["platforms"][0],
+            cpus=host.profile["cpus"],
+            gpus=[f"{gpu['count']} x {gpu['model']}" for gpu in host.profile["gpus"]],
+            **host._mapping,
+        )
+        for host in rows
+    ]
+
+
+async def trust_host(
+    connection: Connection, host_id: int, now: datetime, *, is_trusted: bool
+) -> None:
+    """This applies to the host's unconfirmed results too. Accepted ones stay accepted."""
+    await set_trusted(connection, host_id, is_trusted=is_trusted)
+    await reconsider_host(connection, host_id, now)

@@ -1,0 +1,89 @@
+"""Makes a new project: its settings, keys, database and first admin."""
+
+import asyncio
+import json
+import os
+import secrets
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from minga.accounts import passwords, tokens, volunteers
+from minga.apps.signing import SigningKey
+from minga.db.engine import database_running, open_engine, private_cluster
+from minga.db.identity import create_identity, find_identity
+from minga.db.migrate import migrate
+from minga.errors import MingaError
+from minga.protocol.accounts import AccountError
+from minga.settings import Limits, ProjectFolder, make_settings
+
+
+@dataclass(frozen=True)
+class NewProject:
+    folder: str
+    url: str
+    email: str
+    password: str
+    weak_key: str
+
+    @property
+    def attach(self) -> str:
+        return f"boinccmd --project_attach {self.url} {self.weak_key}"
+
+
+def create_project(root: Path, given: dict[str, str], email: str) -> NewProject:
+    """`given` holds the settings to write. The file comes last, so a failed try can be repeated."""
+    folder = ProjectFolder(root)
+    if folder.settings_file.exists():
+        raise MingaError(f"{root} holds a project already; start it with `minga up`")
+    folder.settings = settings = make_settings(dict(given), "the settings")
+    try:
+        email = volunteers.clean_email(email)
+    except AccountError:
+        raise MingaError(f"{email!r} is not an email address") from None
+
+    folder.root.mkdir(parents=True, exist_ok=True)
+    folder.keys.mkdir(mode=0o700, exist_ok=True)
+    if not folder.signing_key.exists():
+        _write_privately(folder.signing_key, SigningKey.generate().pem())
+    if cluster := private_cluster(folder):
+        cluster.create()
+    with database_running(folder):
+        created = asyncio.run(_fill_database(folder, email))
+    _write_privately(folder.settings_file, _settings_text(given | {"url": settings.url}))
+    return created
+
+
+async def _fill_database(folder: ProjectFolder, email: str) -> NewProject:
+    password = secrets.token_urlsafe(12)
+    password_hash = await passwords.hash_digest(passwords.client_digest(password, email))
+    async with open_engine(folder) as engine:
+        await migrate(engine)
+        async with engine.begin() as connection:
+            if await find_identity(connection):
+                raise MingaError(
+                    "the database holds a project already; use an empty one, or copy that "
+                    "project's minga.toml here"
+                )
+            await create_identity(connection, SigningKey.load(folder.signing_key).public_text())
+            admin = await volunteers.create(
+                connection, email, "admin", password_hash, datetime.now(UTC), is_first_admin=True
+            )
+            assert admin
+            _write_privately(folder.admin_token, await tokens.issue(connection, admin.id) + "\n")
+    return NewProject(str(folder.root), folder.settings.url, email, password, admin.weak_key)
+
+
+def _write_privately(path: Path, content: str) -> None:
+    path.touch(mode=0o600)
+    with path.open("w", encoding="utf-8") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _settings_text(given: dict[str, str]) -> str:
+    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in given.items()]
+    lines += ["", "# These are the defaults. 0 means no limit.", "# [limits]"]
+    lines += [f"# {key} = {value}" for key, value in Limits()]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,1 @@
+"""Apps, versions, plan classes and signing."""

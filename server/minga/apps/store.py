@@ -1,0 +1,159 @@
+"""Publishes apps, and loads them for dispatch."""
+
+from collections import defaultdict
+
+from sqlalchemy import select
+from sqlalchemy.dialects.postgresql import insert
+
+from minga.apps import platforms
+from minga.apps.catalogue import App, Catalogue, Version
+from minga.apps.manifest import Manifest, Publication, Published, VersionKind, VersionSpec
+from minga.apps.plan_classes import find_plan_class
+from minga.apps.signing import is_signed
+from minga.db.engine import Connection
+from minga.db.events import announce_change
+from minga.db.identity import load_identity
+from minga.db.tables import apps, files, version_files, versions
+from minga.errors import MingaError, NotFoundError, suggest
+from minga.files import store as file_store
+from minga.files.blobs import Blob
+from minga.files.links import Links
+from minga.protocol.names import app_file_name
+from minga.protocol.reply import AppFile
+from minga.protocol.resources import ANONYMOUS_PLATFORM, Resource
+
+
+async def publish(connection: Connection, publication: Publication) -> Published:
+    """Add an app's new versions and take its settings. Publishing again changes nothing."""
+    manifest = publication.manifest
+    stored = await file_store.require(
+        connection, {file.sha256 for version in publication.versions for file in version.files}
+    )
+    public_key = (await load_identity(connection)).code_sign_key
+    values = {"name": manifest.name, "manifest": manifest.model_dump(mode="json")}
+    upsert = insert(apps).values(values).on_conflict_do_update(index_elements=["name"], set_=values)
+    app_id = (await connection.execute(upsert.returning(apps.c.id))).scalar_one()
+    for resource in Resource:
+        await _insert_version(connection, app_id, _OWN_PROGRAMS, resource)
+
+    published = Published(app=manifest.name, added=[], unchanged=[], notes=[])
+    for version in publication.versions:
+        if version.platform == ANONYMOUS_PLATFORM:
+            raise MingaError("volunteers supply the programs of the anonymous platform")
+        for file in version.files:
+            if not is_signed(public_key, stored[file.sha256][1].md5, file.signature):
+                raise MingaError("the files are signed with another key; use this project's own")
+        resource = find_plan_class(version.plan_class).resource
+        if version_id := await _insert_version(connection, app_id, version, resource):
+            rows = [
+                file.model_dump(exclude={"sha256"})
+                | {"version_id": version_id, "file_id": stored[file.sha256][0]}
+                for file in version.files
+            ]
+            await connection.execute(insert(version_files), rows)
+            published.added.append(version.label)
+            published.notes.extend(_notes(version))
+        else:
+            await _check_unchanged(connection, app_id, version)
+            published.unchanged.append(version.label)
+    await announce_change(connection)
+    return published
+
+
+_OWN_PROGRAMS = VersionSpec.model_construct(
+    number=0,
+    platform=ANONYMOUS_PLATFORM,
+    plan_class="",
+    kind=VersionKind.BARE,
+    api_version="",
+    files=[],
+)
+"""Stands for whatever volunteers run on the anonymous platform, so that it has statistics too."""
+
+
+async def _insert_version(
+    connection: Connection, app_id: int, version: VersionSpec, resource: Resource
+) -> int | None:
+    values = version.model_dump(exclude={"files"}) | {"app_id": app_id, "resource": resource}
+    version_id: int | None = await connection.scalar(
+        insert(versions).values(values).on_conflict_do_nothing().returning(versions.c.id)
+    )
+    return version_id
+
+
+def _notes(version: VersionSpec) -> list[str]:
+    notes = []
+    if version.kind is VersionKind.BARE:
+        notes.append(
+            f"{version.label} runs without Minga's launcher, so it must create the file "
+            "boinc_finish_called before it exits"
+        )
+    if not platforms.is_known(version.platform):
+        notes.append(f"{version.platform} is not a usual platform; check its spelling")
+    return notes
+
+
+async def _check_unchanged(connection: Connection, app_id: int, version: VersionSpec) -> None:
+    rows = await connection.execute(
+        select(version_files.c.open_name, files.c.sha256, version_files.c.is_main)
+        .select_from(versions.join(version_files).join(files))
+        .where(
+            versions.c.app_id == app_id,
+            versions.c.number == version.number,
+            versions.c.platform == version.platform,
+            versions.c.plan_class == version.plan_class,
+        )
+    )
+    given = {(file.open_name, file.sha256, file.is_main) for file in version.files}
+    # The launcher differs between releases of Minga, through no act of the app's author.
+    is_launched = version.kind is VersionKind.LAUNCHED
+    for name, _, is_main in sorted(given ^ {tuple(row) for row in rows}):
+        if not (is_main and is_launched):
+            raise MingaError(
+                f"{version.label} is published already with another {name}, and clients never "
+                "fetch a version twice; put the changed files under a higher version number"
+            )
+
+
+async def find_app(connection: Connection, name: str) -> tuple[int, Manifest]:
+    if row := (await connection.execute(select(apps).where(apps.c.name == name))).first():
+        return row.id, Manifest.model_validate(row.manifest)
+    names = await connection.scalars(select(apps.c.name))
+    raise NotFoundError(f"there is no app {name!r}; {suggest(name, names)}")
+
+
+async def platforms_served(connection: Connection) -> list[str]:
+    query = select(versions.c.platform).where(versions.c.platform != ANONYMOUS_PLATFORM)
+    return sorted(await connection.scalars(query.distinct()))
+
+
+async def load_catalogue(connection: Connection, links: Links) -> Catalogue:
+    # Versions first: whatever they refer to was committed with them or before.
+    version_rows = (await connection.execute(select(versions))).all()
+    app_files: defaultdict[int, list[AppFile]] = defaultdict(list)
+    for row in await connection.execute(select(version_files, files).join(files)):
+        name = app_file_name(row.open_name, row.sha256, executable=row.is_executable)
+        download = links.download(name, row.open_name, Blob(row.sha256, row.md5, row.size))
+        app_files[row.version_id].append(
+            AppFile(download, row.signature, row.is_executable, row.is_main)
+        )
+    catalogue = Catalogue({}, {})
+    for row in await connection.execute(select(apps)):
+        catalogue.apps[row.id] = App(row.id, row.name, row.manifest["fraction_done_exact"])
+
+    for row in sorted(version_rows, key=lambda row: -row.number):
+        version = catalogue.versions[row.id] = Version(
+            id=row.id,
+            number=row.number,
+            platform=row.platform,
+            plan_class_name=row.plan_class,
+            plan_class=find_plan_class(row.plan_class),
+            resource=row.resource,
+            kind=VersionKind(row.kind),
+            api_version=row.api_version,
+            files=app_files[row.id],
+        )
+        current = catalogue.apps[row.app_id].current.setdefault((row.platform, row.resource), [])
+        if all(newer.plan_class_name != row.plan_class for newer in current):
+            current.append(version)
+    return catalogue

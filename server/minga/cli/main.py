@@ -1,0 +1,29 @@
+"""The `minga` command: its subcommands, and how it fails."""
+
+import sys
+
+import typer
+
+from minga.cli import server, work
+from minga.errors import MingaError
+
+cli = typer.Typer(
+    help="A volunteer-computing project server for stock BOINC clients.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+cli.add_typer(server.commands)
+cli.add_typer(work.commands)
+
+
+def main() -> None:
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    try:
+        cli(prog_name="minga")
+    except MingaError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(
+            f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}"
+        )

@@ -1,0 +1,89 @@
+"""Starts a project's processes, and starts again any that dies, the private cluster included."""
+
+import multiprocessing
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from multiprocessing.process import BaseProcess
+
+from minga.cli.database import with_database
+from minga.cli.roles import Role
+from minga.cli.workers import SHUTDOWN_GRACE, run_duties, serve_web
+from minga.db.engine import Engine, database_running, private_cluster
+from minga.db.identity import load_identity
+from minga.db.migrate import migrate
+from minga.errors import MingaError
+from minga.logs import log
+from minga.settings import ProjectFolder
+
+WATCH_INTERVAL = 1.0
+
+
+def stop_on_signals() -> threading.Event:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: stop.set())
+    return stop
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=4096)
+    except OSError as error:
+        raise MingaError(
+            f"cannot listen on {host}:{port} ({error.strerror}); stop whatever uses that port, or "
+            'set listen = "HOST:PORT" in minga.toml'
+        ) from None
+
+
+async def _prepare(engine: Engine) -> None:
+    await migrate(engine)
+    async with engine.connect() as connection:
+        await load_identity(connection)
+
+
+def _start(work: Callable[[], None]) -> BaseProcess:
+    process = multiprocessing.get_context("spawn").Process(target=work)
+    process.start()
+    return process
+
+
+@contextmanager
+def serving(folder: ProjectFolder, role: Role, workers: int) -> Iterator[Callable[[], None]]:
+    """Yields a function to call now and then, which restarts whatever has died."""
+    with ExitStack() as stack:
+        works: list[Callable[[], None]] = []
+        if role is not Role.DUTIES:
+            listener = stack.enter_context(_listen(*folder.settings.listen_address))
+            works += [partial(serve_web, folder.root, listener)] * workers
+        if role is not Role.WEB:
+            works += [partial(run_duties, folder.root)] * (workers if role is Role.DUTIES else 1)
+        stack.enter_context(database_running(folder))
+        with_database(folder, _prepare)
+        processes = [_start(work) for work in works]
+        cluster = private_cluster(folder)
+
+        def revive() -> None:
+            try:
+                if cluster:
+                    cluster.ensure_started()
+            except MingaError as error:
+                log.error("the database is down", cause=str(error))
+            for index, process in enumerate(processes):
+                if not process.is_alive():
+                    log.error("a process died, and is being restarted", status=process.exitcode)
+                    processes[index] = _start(works[index])
+
+        try:
+            yield revive
+        finally:
+            for process in processes:
+                process.terminate()
+            for process in processes:
+                process.join(SHUTDOWN_GRACE + 5)
+                process.kill()

@@ -1,0 +1,75 @@
+"""What runs in each process that `minga up` starts."""
+
+import asyncio
+import gc
+import os
+import signal
+import socket
+import threading
+from multiprocessing import parent_process
+from pathlib import Path
+
+import uvloop
+
+from minga.logs import configure_logs
+from minga.settings import ProjectFolder
+
+SHUTDOWN_GRACE = 10
+
+
+def _prepare(root: Path) -> ProjectFolder:
+    def end_with_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    # Ctrl-C reaches the whole process group, and it is for the parent to act on.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    configure_logs()
+    return ProjectFolder(root)
+
+
+def _calm_the_collector() -> None:
+    """A call makes thousands of objects and hardly a cycle, so collections find little."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def serve_web(root: Path, listener: socket.socket) -> None:
+    import uvicorn
+
+    from minga.web.app import create_app
+
+    folder = _prepare(root)
+    proxies = [str(network) for network in folder.settings.trusted_proxies]
+    config = uvicorn.Config(
+        create_app(folder),
+        loop="uvloop",
+        http="httptools",
+        ws="none",
+        lifespan="on",
+        proxy_headers=bool(proxies),
+        forwarded_allow_ips=proxies,
+        # Clients put password hashes in query strings.
+        access_log=False,
+        log_level="warning",
+        server_header=False,
+        timeout_graceful_shutdown=SHUTDOWN_GRACE,
+    )
+    _calm_the_collector()
+    uvicorn.Server(config).run([listener])
+
+
+def run_duties(root: Path) -> None:
+    from minga.db.engine import open_engine
+    from minga.duties.loop import run_until
+
+    async def run(folder: ProjectFolder) -> None:
+        stop = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+        async with open_engine(folder, lookups_only=True) as engine:
+            await run_until(stop, engine, folder.settings)
+
+    _calm_the_collector()
+    uvloop.run(run(_prepare(root)))

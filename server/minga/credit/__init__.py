@@ -1,0 +1,1 @@
+"""Credit and speed statistics."""

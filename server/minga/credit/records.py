@@ -1,0 +1,34 @@
+"""How one host has done with one version."""
+
+from dataclasses import dataclass
+
+from minga.credit.averages import Average
+
+MIN_HOST_SAMPLES = 10
+NO_SAMPLES = Average()
+
+
+@dataclass(slots=True)
+class TrackRecord:
+    pfc: Average = NO_SAMPLES
+    """Peak FLOPs spent for each estimated FLOP."""
+    pace: Average = NO_SAMPLES
+    """Seconds spent for each estimated FLOP."""
+    quota_change: int = 0
+    valid_streak: int = 0
+
+    def note_valid(self, base_quota: int) -> None:
+        quota = daily_quota(base_quota, self.quota_change)
+        grown = min(2 * quota, base_quota) if quota < base_quota else quota + 1
+        self.quota_change = grown - base_quota if base_quota else 0
+        self.valid_streak += 1
+
+    def note_failure(self, base_quota: int) -> None:
+        quota = min(daily_quota(base_quota, self.quota_change), base_quota)
+        self.quota_change = max(1, quota - 1) - base_quota if base_quota else 0
+        self.valid_streak = 0
+
+
+def daily_quota(base_quota: int, change: int) -> int:
+    """Tasks a day for each device. Stored as a change, so that it follows the project's setting."""
+    return max(1, base_quota + change)

@@ -1,0 +1,38 @@
+"""Applies the PFC scale update to every app."""
+
+from collections import defaultdict
+
+from sqlalchemy import text, update
+
+from minga.credit.averages import Average
+from minga.credit.scales import VersionStats, new_scales, target_pfc
+from minga.db.engine import Connection
+from minga.db.locks import Lock, acquire
+from minga.db.tables import apps, versions
+from minga.protocol.resources import ANONYMOUS_PLATFORM
+
+_CURRENT_VERSIONS = text(f"""
+    SELECT DISTINCT ON (app_id, platform, plan_class)
+        app_id, id, resource <> 'cpu', pfc_samples, pfc_mean
+    FROM versions WHERE platform <> '{ANONYMOUS_PLATFORM}'
+    ORDER BY app_id, platform, plan_class, number DESC
+""")
+
+
+async def update_scales(connection: Connection) -> int:
+    """Return how many versions got a scale."""
+    await acquire(connection, Lock.CREDIT)
+    by_app: defaultdict[int, list[VersionStats]] = defaultdict(list)
+    for app_id, version_id, is_gpu, samples, mean in await connection.execute(_CURRENT_VERSIONS):
+        by_app[app_id].append(VersionStats(version_id, is_gpu, Average(samples, mean)))
+    scaled = 0
+    for app_id, stats in by_app.items():
+        if (target := target_pfc(stats)) is None:
+            continue
+        await connection.execute(update(apps).where(apps.c.id == app_id).values(min_avg_pfc=target))
+        for version_id, scale in new_scales(stats, target).items():
+            await connection.execute(
+                update(versions).where(versions.c.id == version_id).values(pfc_scale=scale)
+            )
+            scaled += 1
+    return scaled

@@ -1,0 +1,101 @@
+"""Connections to a project's database."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from typing import Any, TypeAlias
+
+import asyncpg
+import orjson
+from sqlalchemy import URL, exc, make_url
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+
+from minga.db.cluster import ROLE, Cluster, socket_folder
+from minga.errors import MingaError
+from minga.settings import ProjectFolder
+
+Connection: TypeAlias = AsyncConnection
+Engine: TypeAlias = AsyncEngine
+
+_EVERY_CONNECTION = {"application_name": "minga", "jit": "off"}
+# A prepared statement keeps the plan that it got while the tables were empty. The hot statements
+# only ever look rows up by key, so leave the planner nothing else to choose.
+_LOOKUPS_ONLY = {
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "enable_material": "off",
+    "enable_memoize": "off",
+    "enable_sort": "off",
+}
+DATABASE_ERRORS = (exc.DBAPIError, exc.TimeoutError, asyncpg.PostgresError, OSError)
+_OUTAGE_STATES = ("08", "28", "3D", "53", "57")
+"""SQLSTATE classes: connection, log-in, no such database, out of resources, shutting down."""
+
+
+def private_cluster(folder: ProjectFolder) -> Cluster | None:
+    settings = folder.settings
+    return None if settings.database_url else Cluster(folder.database, settings.postgres_bin)
+
+
+@contextmanager
+def database_running(folder: ProjectFolder) -> Iterator[None]:
+    """Keep the private cluster up, if the project has one."""
+    if cluster := private_cluster(folder):
+        with cluster.running():
+            yield
+    else:
+        yield
+
+
+def _connection_arguments(folder: ProjectFolder) -> dict[str, Any]:
+    if not (secret := folder.settings.database_url):
+        host = socket_folder(folder.database)
+        return {"host": host, "port": 5432, "user": ROLE, "database": "postgres"}
+    try:
+        url = make_url(secret.get_secret_value())
+    except (exc.ArgumentError, ValueError):
+        url = URL.create("unreadable")
+    if url.get_backend_name() not in ("postgresql", "postgres"):
+        raise MingaError("database_url must look like postgresql://user:password@host/database")
+    # asyncpg reads libpq's options, such as sslmode, only from a URL of its own.
+    return {"dsn": url.set(drivername="postgresql").render_as_string(hide_password=False)}
+
+
+@asynccontextmanager
+async def open_engine(
+    folder: ProjectFolder, *, lookups_only: bool = False
+) -> AsyncIterator[Engine]:
+    arguments = _connection_arguments(folder)
+    session = _EVERY_CONNECTION | (_LOOKUPS_ONLY if lookups_only else {})
+
+    engine = create_async_engine(
+        "postgresql+asyncpg://",
+        async_creator=partial(asyncpg.connect, **arguments, server_settings=session, timeout=10),
+        hide_parameters=True,
+        json_serializer=lambda value: orjson.dumps(value).decode(),
+        json_deserializer=orjson.loads,
+    )
+    try:
+        yield engine
+    finally:
+        await engine.dispose()
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the fault lies with the database or the disk, not with one call or row."""
+    if isinstance(error, exc.DBAPIError):
+        if error.connection_invalidated:
+            return True
+        error = error.orig or error
+    return isinstance(error, OSError | exc.TimeoutError) or str(
+        getattr(error, "sqlstate", "")
+    ).startswith(_OUTAGE_STATES)
+
+
+def brief(error: BaseException) -> str:
+    """The cause on one line, without the statement that met it."""
+    cause = error.orig if isinstance(error, exc.DBAPIError) and error.orig else error
+    return str(cause).partition("\n")[0][:300] or type(cause).__name__

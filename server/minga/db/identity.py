@@ -1,0 +1,35 @@
+"""The keys that every process of a project shares."""
+
+import secrets
+from dataclasses import dataclass
+
+from sqlalchemy import insert, select
+
+from minga.db.engine import Connection
+from minga.db.tables import project
+from minga.errors import MingaError
+
+
+@dataclass(frozen=True)
+class Identity:
+    secret: bytes
+    code_sign_key: str
+
+
+async def find_identity(connection: Connection) -> Identity | None:
+    row = (await connection.execute(select(project))).first()
+    return Identity(bytes.fromhex(row.secret), row.code_sign_key) if row else None
+
+
+async def load_identity(connection: Connection) -> Identity:
+    if identity := await find_identity(connection):
+        return identity
+    raise MingaError("the database holds no project; check database_url, or run `minga init`")
+
+
+async def create_identity(connection: Connection, code_sign_key: str) -> None:
+    await connection.execute(
+        insert(project).values(
+            is_the_one=True, secret=secrets.token_hex(32), code_sign_key=code_sign_key
+        )
+    )

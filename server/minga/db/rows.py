@@ -1,0 +1,33 @@
+"""Passes many rows to one statement, as an array for each column."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+class Rows:
+    """Declares `name type, ...` once, for both the SQL and its parameters.
+
+    In an f-string it stands for a table of those columns under `alias`.
+    """
+
+    def __init__(self, alias: str, columns: str) -> None:
+        declared = [column.split() for column in columns.split(",")]
+        self.columns = ", ".join(name for name, _ in declared)
+        self._parameters = [f"{alias}_{name}" for name, _ in declared]
+        arrays = ", ".join(f"CAST(:{alias}_{name} AS {kind}[])" for name, kind in declared)
+        self._sql = f"unnest({arrays}) AS {alias}({self.columns})"
+
+    def __str__(self) -> str:
+        return self._sql
+
+    def bind(self, rows: Iterable[Sequence[object]]) -> dict[str, Any]:
+        columns = list(zip(*rows, strict=True)) or [()] * len(self._parameters)
+        return dict(zip(self._parameters, columns, strict=True))
+
+
+def same(indexed_column: str, value: str) -> str:
+    """An equality that the planner can meet only by looking each value up in the index.
+
+    Given `=`, it may scan the whole index of a table that is small for now, and keep that plan.
+    """
+    return f"{indexed_column} BETWEEN {value} AND {value}"

@@ -1,0 +1,37 @@
+"""The states that jobs and tasks pass through."""
+
+from enum import StrEnum
+
+
+class JobState(StrEnum):
+    OPEN = "open"
+    """Shown as waiting or running, which follows from the job's tasks."""
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class TaskState(StrEnum):
+    RUNNING = "running"
+    TIMED_OUT = "timed_out"
+    LOST = "lost"
+    """The host no longer has it, and it could not be sent again."""
+    RETURNED = "returned"
+    """Reported as a success, and not yet confirmed."""
+    VALID = "valid"
+    INVALID = "invalid"
+    ERROR = "error"
+    INCOMPLETE = "incomplete"
+    """Reported as a success, without all of its outputs."""
+    ABORTED = "aborted"
+    UNUSED = "unused"
+    """A success that could not count: its job had failed, or its volunteer holds another task."""
+
+
+REPORTABLE = (TaskState.RUNNING, TaskState.TIMED_OUT, TaskState.LOST)
+COUNTING = (TaskState.RUNNING, TaskState.RETURNED, TaskState.VALID, TaskState.INVALID)
+"""Running and successful tasks, of which a volunteer has at most one for each job."""
+
+
+def sql_list(states: tuple[TaskState, ...]) -> str:
+    return "({})".format(", ".join(f"'{state}'" for state in states))

@@ -1,0 +1,358 @@
+"""The schema. Sizes are bytes, durations seconds and speeds FLOP/s."""
+
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    DateTime,
+    Double,
+    Enum,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Identity,
+    Index,
+    Integer,
+    MetaData,
+    Sequence,
+    SmallInteger,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+
+from minga.db.states import COUNTING, JobState, TaskState, sql_list
+from minga.protocol.resources import Resource
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "%(table_name)s_pkey",
+        "fk": "%(table_name)s_%(column_0_name)s_fkey",
+        "uq": "%(table_name)s_%(column_0_N_name)s_key",
+    }
+)
+Moment = DateTime(timezone=True)
+
+
+def _enum(values: type[StrEnum], name: str) -> Enum:
+    return Enum(values, name=name, values_callable=lambda members: [m.value for m in members])
+
+
+def _id(kind: Any = Integer) -> Column[Any]:
+    return Column("id", kind, Identity(), primary_key=True)
+
+
+def _key(name: str, *details: Any) -> Column[Any]:
+    return Column(name, *details, primary_key=True, autoincrement=False)
+
+
+def _required(name: str, *details: Any, default: str | None = None, **options: Any) -> Column[Any]:
+    server_default = None if default is None else text(default)
+    return Column(name, *details, nullable=False, server_default=server_default, **options)
+
+
+def _created_at() -> Column[Any]:
+    return _required("created_at", Moment, default="now()")
+
+
+def _needs() -> list[Column[Any]]:
+    return [_required(name, Double) for name in ("flops", "memory", "disk", "deadline")]
+
+
+def _average(name: str) -> list[Column[Any]]:
+    return [
+        _required(f"{name}_samples", BigInteger, default="0"),
+        _required(f"{name}_mean", Double, default="0"),
+    ]
+
+
+project = Table(
+    "project",
+    metadata,
+    _key("is_the_one", Boolean),
+    _required("secret", Text, comment="Signs upload tickets and download addresses"),
+    _required("code_sign_key", Text, comment="The public half, as clients hold it"),
+    CheckConstraint("is_the_one", name="one_project"),
+)
+
+files = Table(
+    "files",
+    metadata,
+    _id(BigInteger),
+    _required("sha256", Text, unique=True),
+    _required("md5", Text),
+    _required("size", BigInteger),
+    _created_at(),
+)
+
+volunteers = Table(
+    "volunteers",
+    metadata,
+    _id(),
+    _required("email", Text, unique=True),
+    _required("name", Text),
+    _required("password_hash", Text, comment="Argon2 of md5(password + email)"),
+    _required("account_key", Text, unique=True),
+    Column("weak_key", Text, unique=True, comment="Serves for scheduler calls only"),
+    _required("cpid", Text, comment="Private cross-project id"),
+    _required("is_admin", Boolean, default="false"),
+    _required("has_trusted_hosts", Boolean, default="false", comment="New hosts start trusted"),
+    Column("signup_network", Text),
+    _created_at(),
+    Index("volunteers_by_signup", "signup_network", "created_at"),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    _key("sha256", Text),
+    _required("volunteer_id", ForeignKey("volunteers.id")),
+    _created_at(),
+)
+
+# Every scheduler call rewrites its host's row, so the row is narrow and no changing column is
+# indexed. The bulky facts are in host_profiles.
+hosts = Table(
+    "hosts",
+    metadata,
+    _id(),
+    _required("volunteer_id", ForeignKey("volunteers.id")),
+    _required("cpid", Text),
+    _required("is_trusted", Boolean),
+    _required("seqno", Integer, default="-1", comment="-1 until the host calls under its own id"),
+    _required("profile_checksum", BigInteger, default="0"),
+    _required("on_frac", Double, default="1"),
+    _required("active_frac", Double, default="1"),
+    _required("gpu_active_frac", Double, default="1"),
+    _required("usable_disk", Double, default="0"),
+    _required("seen_at", Moment, default="now()"),
+    Column("asked_at", Moment, comment="The last request for work that was considered"),
+    Column("running_since", Moment, comment="No running task is older; NULL when none runs"),
+    _required("sent_today", Text, default="''", comment="The day, then version:count pairs"),
+    _created_at(),
+    Index("hosts_by_cpid", "volunteer_id", "cpid"),
+    postgresql_with={"fillfactor": 70},
+)
+
+host_profiles = Table(
+    "host_profiles",
+    metadata,
+    _key("host_id", ForeignKey("hosts.id")),
+    _required("profile", JSONB),
+)
+
+apps = Table(
+    "apps",
+    metadata,
+    _id(),
+    _required("name", Text, unique=True),
+    _required("manifest", JSONB, comment="The app.toml last published"),
+    _required("min_avg_pfc", Double, default="1"),
+    _created_at(),
+)
+
+versions = Table(
+    "versions",
+    metadata,
+    _id(),
+    _required("app_id", ForeignKey("apps.id")),
+    _required("number", Integer),
+    _required("platform", Text, comment="'anonymous' stands for volunteers' own programs"),
+    _required("plan_class", Text),
+    _required("resource", _enum(Resource, "resource")),
+    _required("kind", Text, comment="launched, boinc_api or bare"),
+    _required("api_version", Text),
+    *_average("pfc"),
+    _required("pfc_scale", Double, default="0", comment="0 until enough tasks are valid"),
+    _created_at(),
+    UniqueConstraint("app_id", "platform", "plan_class", "resource", "number"),
+)
+
+version_files = Table(
+    "version_files",
+    metadata,
+    _key("version_id", ForeignKey("versions.id")),
+    _key("open_name", Text),
+    _required("file_id", ForeignKey("files.id")),
+    _required("signature", Text),
+    _required("is_executable", Boolean),
+    _required("is_main", Boolean),
+)
+
+batches = Table(
+    "batches",
+    metadata,
+    _id(),
+    _required("name", Text, unique=True),
+    _required("app_id", ForeignKey("apps.id")),
+    _required("owner_id", ForeignKey("volunteers.id")),
+    _required("inputs", ARRAY(Text), comment="As the app had them when the batch began"),
+    _required("outputs", ARRAY(Text)),
+    _required("quorum", SmallInteger),
+    *(
+        _required(name, BigInteger, default="0")
+        for name in ("total", "done", "failed", "cancelled")
+    ),
+    _created_at(),
+    CheckConstraint("done + failed + cancelled <= total", name="jobs_end_once"),
+)
+
+lanes = Table(
+    "lanes",
+    metadata,
+    _id(),
+    _required("batch_id", ForeignKey("batches.id")),
+    _required("bucket", Text, comment="What the lane's jobs have in common"),
+    *_needs(),
+    Column("cpus", Double),
+    Column("gpus", Double),
+    UniqueConstraint("batch_id", "bucket"),
+    comment="Needs are the easiest of any job in the lane",
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    _id(BigInteger),
+    _required("batch_id", ForeignKey("batches.id")),
+    _required("lane_id", Integer, comment="The lane is deleted once its batch has ended"),
+    _required("name", Text),
+    _required("state", _enum(JobState, "job_state"), default="'open'"),
+    _required("command_line", Text),
+    _required("input_ids", ARRAY(BigInteger), comment="Files, in the order of the batch's inputs"),
+    *_needs(),
+    Column("accepted_attempt", SmallInteger),
+    Column("failure", Text),
+    Column("end_rank", BigInteger, comment="1 for the first of its batch to end, and so on"),
+    Column("ended_at", Moment),
+    UniqueConstraint("name", "batch_id"),
+    Index("jobs_by_end", "batch_id", "end_rank"),
+    CheckConstraint("(state = 'done') = (accepted_attempt IS NOT NULL)", name="done_has_result"),
+    CheckConstraint("(state = 'open') = (end_rank IS NULL)", name="ended_has_rank"),
+)
+
+started_positions = Sequence("started_positions", metadata=metadata)
+queue = Table(
+    "queue",
+    metadata,
+    _key("job_id", BigInteger),
+    _required("position", BigInteger),
+    _required("lane_id", Integer),
+    Column("holder", Integer, comment="The first of `barred`, or 0; NULL until the job starts"),
+    _required("copies", SmallInteger, comment="Tasks still to send"),
+    _required("attempts", SmallInteger, default="0", comment="Tasks sent so far"),
+    _required("barred", ARRAY(Integer), default="'{}'", comment="Volunteers who may not take it"),
+    Index("queue_fresh", "lane_id", "position", postgresql_where=text("attempts = 0")),
+    Index("queue_started", "lane_id", "position", postgresql_where=text("attempts > 0")),
+    # The same rows as above. The predicates differ so that no statement can choose the wrong one.
+    Index("queue_by_holder", "lane_id", "holder", postgresql_where=text("holder IS NOT NULL")),
+    comment="Open jobs that need more tasks",
+)
+
+# A foreign key to versions would have every web process lock the same few rows.
+tasks = Table(
+    "tasks",
+    metadata,
+    _key("job_id", ForeignKey("jobs.id")),
+    _required("sent_at", Moment),
+    _required("deadline_at", Moment),
+    _required("cpus", Double),
+    _required("gpus", Double),
+    _required("peak_flops", Double, comment="Of the devices it was sent to"),
+    _required("expected_time", Double),
+    _required("host_id", Integer),
+    _required("volunteer_id", Integer),
+    _required("version_id", Integer),
+    _required("state", _enum(TaskState, "task_state"), default="'running'"),
+    _key("attempt", SmallInteger),
+    _required("is_tallied", Boolean, default="false", comment="In its host's record"),
+    Column("exit_status", Integer),
+    Column("reported_at", Moment),
+    Column("cpu_time", Double),
+    Column("elapsed_time", Double),
+    Column("peak_working_set", BigInteger, comment="NULL when the client took no sample"),
+    Column("peak_swap", BigInteger),
+    Column("peak_disk", BigInteger),
+    Column("reported_outputs", Text, comment="position:md5 of each output, as the client saw it"),
+    Column("stderr", Text),
+    Index(
+        "one_task_for_each_volunteer",
+        "job_id",
+        "volunteer_id",
+        unique=True,
+        # COALESCE hides the predicate from the planner, which would scan this for running tasks.
+        postgresql_where=text(f"COALESCE(state IN {sql_list(COUNTING)}, false)"),
+    ),
+    Index(
+        "tasks_running",
+        "host_id",
+        "sent_at",
+        "deadline_at",
+        postgresql_where=text("state = 'running'"),
+    ),
+)
+
+outputs = Table(
+    "outputs",
+    metadata,
+    _key("job_id", BigInteger),
+    _key("attempt", SmallInteger),
+    _key("position", SmallInteger),
+    _required("file_id", ForeignKey("files.id")),
+    ForeignKeyConstraint(["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"]),
+)
+
+reviews = Table(
+    "reviews",
+    metadata,
+    _required("job_id", BigInteger),
+    _required("due_at", Moment),
+    Column("error", Text, comment="Why the job was set aside"),
+    Index("reviews_by_time", "due_at"),
+    comment="Jobs whose tasks changed. A job may be listed twice, so that adding never waits",
+)
+
+grants = Table(
+    "grants",
+    metadata,
+    _key("job_id", BigInteger),
+    _key("attempt", SmallInteger),
+    _required("credit", Double),
+    _required("claim", Double, comment="The task's own claim, as credit"),
+    _required("granted_at", Moment),
+    ForeignKeyConstraint(["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"]),
+    CheckConstraint("credit >= 0 AND credit < 'Infinity'", name="credit_is_a_figure"),
+    comment="The ledger: rows are only ever added",
+)
+
+
+def _credit_totals(owner: str) -> Table:
+    return Table(
+        f"{owner}_credit",
+        metadata,
+        _key("id", ForeignKey(f"{owner}s.id")),
+        _required("total", Double),
+        _required("recent", Double, comment="Credit a day, as of updated_at"),
+        _required("updated_at", Moment),
+    )
+
+
+host_credit = _credit_totals("host")
+volunteer_credit = _credit_totals("volunteer")
+
+track_records = Table(
+    "track_records",
+    metadata,
+    _key("host_id", ForeignKey("hosts.id")),
+    _key("version_id", ForeignKey("versions.id")),
+    *_average("pfc"),
+    *_average("pace"),
+    _required("quota_change", Integer, comment="Added to the project's daily quota"),
+    _required("valid_streak", Integer),
+    comment="How one host has done with one version. Pace is seconds for each estimated FLOP",
+)

@@ -1,0 +1,1 @@
+"""The scheduler call: feeder, planner and group commit."""

@@ -1,0 +1,118 @@
+"""Claims jobs from the queue. No statement here waits for a lock."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import text
+
+from minga.db.engine import Connection
+from minga.db.rows import Rows
+from minga.db.states import COUNTING, sql_list
+from minga.dispatch.stock import Claim, QueuedJob, Want
+from minga.files.blobs import Blob
+
+_JOB_DETAILS = """
+    job.id, job.name, job.command_line,
+    ARRAY(
+        SELECT (SELECT sha256 || md5 || size FROM files WHERE id = input)
+        FROM unnest(job.input_ids) input
+    ),
+    job.flops, job.memory, job.disk, job.deadline
+"""
+_ROW = "job_id, position, copies, attempts, barred"
+# A late report bars its volunteer before the life cycle has had time to say so.
+_SELECT_CLAIMED = f"""
+    SELECT asked.number, {_JOB_DETAILS}, queued.position, queued.copies, queued.attempts,
+        CASE WHEN queued.attempts = 0 THEN queued.barred ELSE queued.barred || ARRAY(
+            SELECT volunteer_id FROM tasks
+            WHERE job_id = job.id AND state IN {sql_list(COUNTING)} AND volunteer_id <> ALL(barred)
+        ) END
+    FROM {{asked}} CROSS JOIN LATERAL ({{parts}} LIMIT asked.rows) queued
+    CROSS JOIN LATERAL (SELECT * FROM jobs WHERE id = queued.job_id LIMIT 1) job
+"""
+
+
+def _claiming(asked: Rows, *parts: str) -> str:
+    """Take rows from each part in turn, until there are enough. Only those are locked."""
+    selects = (
+        f"SELECT * FROM (SELECT {_ROW} FROM queue WHERE lane_id = asked.lane_id AND {part} "
+        "FOR UPDATE SKIP LOCKED) part"
+        for part in parts
+    )
+    return _SELECT_CLAIMED.format(asked=asked, parts=" UNION ALL ".join(selects))
+
+
+_CLAIMS = Rows(
+    "asked",
+    """number integer, lane_id integer, started_from bigint, fresh_from bigint, rows integer,
+    fresh_rows integer""",
+)
+_CLAIM = text(
+    _claiming(
+        _CLAIMS,
+        "attempts > 0 AND position >= asked.started_from ORDER BY position",
+        "attempts = 0 AND position >= asked.fresh_from ORDER BY position LIMIT asked.fresh_rows",
+    )
+)
+
+_SEARCHES = Rows(
+    "asked",
+    """number integer, lane_id integer, fresh_from bigint, rows integer, volunteer_id integer,
+    memory float8, disk float8, wait float8, wall_pace float8""",
+)
+_FITS = """
+    job_id <> ALL(:claimed) AND asked.volunteer_id <> ALL(barred) AND (
+        SELECT memory <= asked.memory AND disk <= asked.disk
+            AND asked.wait + flops * asked.wall_pace <= deadline
+        FROM jobs WHERE id = queue.job_id
+    )
+"""
+# The two ranges of holders pass over the volunteer's own jobs without reading them.
+_SEARCH = text(
+    _claiming(
+        _SEARCHES,
+        f"holder < asked.volunteer_id AND {_FITS}",
+        f"holder > asked.volunteer_id AND {_FITS}",
+        f"attempts = 0 AND position >= asked.fresh_from AND {_FITS} ORDER BY position",
+    )
+)
+_OPEN_JOBS = text(f"""
+    SELECT job.lane_id, {_JOB_DETAILS}, 0, 0, 0, CAST('{{}}' AS integer[])
+    FROM jobs job WHERE id = ANY(:ids) AND state = 'open'
+""")
+
+
+def _job(row: Sequence[Any]) -> QueuedJob:
+    _, job_id, name, command_line, inputs, *rest = row
+    blobs = [Blob(file[:64], file[64:96], int(file[96:])) for file in inputs]
+    return QueuedJob(job_id, name, command_line, blobs, *rest)
+
+
+def _grouped(rows: Sequence[Sequence[Any]], count: int) -> list[list[QueuedJob]]:
+    jobs: list[list[QueuedJob]] = [[] for _ in range(count)]
+    for row in rows:
+        jobs[row[0]].append(_job(row))
+    return jobs
+
+
+async def claim(connection: Connection, claims: Sequence[Claim]) -> list[list[QueuedJob]]:
+    asked = _CLAIMS.bind((number, *claim) for number, claim in enumerate(claims))
+    return _grouped((await connection.execute(_CLAIM, asked)).all(), len(claims))
+
+
+async def search(
+    connection: Connection, wants: Sequence[Want], claimed: list[int]
+) -> list[list[QueuedJob]]:
+    asked = _SEARCHES.bind(
+        (number, lane.id, lane.first_fresh, count, fit.volunteer_id, *fit[2:])
+        for number, (_, lane, count, fit) in enumerate(wants)
+    )
+    rows = await connection.execute(_SEARCH, asked | {"claimed": claimed})
+    return _grouped(rows.all(), len(wants))
+
+
+async def open_jobs(connection: Connection, ids: list[int]) -> dict[int, tuple[int, QueuedJob]]:
+    """Each job that has not ended, with its lane's id."""
+    return {
+        row.id: (row[0], _job(row)) for row in await connection.execute(_OPEN_JOBS, {"ids": ids})
+    }

@@ -1,0 +1,115 @@
+"""Turns what was decided for a call into the reply that the client gets."""
+
+from datetime import UTC, datetime
+
+from minga.credit.averages import Credit
+from minga.dispatch.planner import Placement
+from minga.dispatch.refusals import Rule
+from minga.dispatch.visit import Visit
+from minga.files.links import Links
+from minga.protocol.names import input_name, task_name, workunit_name
+from minga.protocol.reply import AccountSummary, SchedulerReply, TaskToRun
+from minga.protocol.upload import MAX_UPLOAD_SIZE
+from minga.settings import Settings
+from minga.units import MINUTE
+
+TIME_LIMIT_FACTOR = 10
+"""The client kills a task after this many times its deadline's span. Estimates can be far out,
+and a benchmark that is run later shortens the limit, so only a hung task should meet it."""
+CALL_BACK = 15 * MINUTE
+TRUSTED_CALL_BACK = 30
+"""Left alone, a client that got no work waits for up to a day."""
+
+_WORTH_SAYING_WITH_WORK = (Rule.MEMORY, Rule.DISK, Rule.DAILY_QUOTA, Rule.IN_PROGRESS)
+
+
+class Replies:
+    def __init__(self, settings: Settings, links: Links, code_sign_key: str) -> None:
+        self._settings = settings
+        self._links = links
+        self._code_sign_key = code_sign_key
+        interval = settings.limits.request_interval
+        self._request_delay = interval + 1 if interval else 0
+
+    def refusal(self, notice: str, delay: float, *, is_down: bool = False) -> SchedulerReply:
+        """For a call that changed nothing. The client keeps its reports and comes back."""
+        reply = SchedulerReply(self._settings.url, self._settings.name, delay, is_down=is_down)
+        (reply.messages if is_down else reply.notices).append(notice)
+        return reply
+
+    def answer(self, visit: Visit) -> SchedulerReply:
+        request, plan, is_trusted = visit.request, visit.planner.plan, visit.stored.is_trusted
+        tasks = [self._task(placement, is_trusted) for placement in plan.resent + plan.new]
+        reply = SchedulerReply(
+            self._settings.url,
+            self._settings.name,
+            self._request_delay,
+            account=_account(visit),
+            acknowledges_trickles=request.has_trickles,
+            acknowledged=visit.acknowledged,
+            tasks=tasks,
+        )
+        if visit.enrolment:
+            reply.new_host_id = visit.stored.id
+        if not request.code_sign_key:
+            reply.code_sign_key = self._code_sign_key
+        elif request.code_sign_key != self._code_sign_key:
+            reply.notices.append(
+                "This computer holds another code-signing key for this address. Remove the project "
+                "and add it again."
+            )
+        if plan.resent:
+            reply.messages.append(f"Sending {len(plan.resent)} lost task(s) again.")
+        for refusal in plan.refusals.values():
+            is_worth_saying = not tasks or refusal.rule in _WORTH_SAYING_WITH_WORK
+            if is_worth_saying and str(refusal) not in reply.messages:
+                reply.messages.append(str(refusal))
+        if request.demands and not tasks:
+            reply.call_back_after = max(
+                TRUSTED_CALL_BACK if is_trusted else CALL_BACK, self._request_delay
+            )
+        return reply
+
+    def _task(self, placement: Placement, is_trusted: bool) -> TaskToRun:
+        lane, job, attempt, offer, deadline_at = placement
+        workunit = workunit_name(job.name, job.id)
+        name = task_name(workunit, attempt)
+        return TaskToRun(
+            name,
+            workunit,
+            offer.run,
+            job.command_line,
+            # What is learned of a host's speed goes in the job's size. Raising the version's speed
+            # would shorten the time limit of tasks that the host holds already.
+            max(1.0, job.flops * offer.pace * offer.run.flops),
+            TIME_LIMIT_FACTOR * max(job.deadline, 2 * MINUTE) * offer.run.flops,
+            job.memory,
+            job.disk,
+            deadline_at,
+            is_trusted,
+            [
+                self._links.download(input_name(blob.sha256), open_name, blob)
+                for open_name, blob in zip(lane.inputs, job.inputs, strict=True)
+            ],
+            self._links.uploads(name, lane.outputs, min(int(job.disk), MAX_UPLOAD_SIZE)),
+        )
+
+
+def _credit(stored: tuple[float, float, datetime] | None, now: float) -> tuple[float, float]:
+    if not stored:
+        return 0.0, 0.0
+    return stored[0], Credit(*stored).recent_at(datetime.fromtimestamp(now, UTC))
+
+
+def _account(visit: Visit) -> AccountSummary:
+    stored = visit.stored
+    return AccountSummary(
+        stored.volunteer_id,
+        stored.volunteer_name,
+        stored.email,
+        stored.volunteer_cpid,
+        stored.volunteer_created_at,
+        *_credit(stored.volunteer_credit, visit.now),
+        stored.created_at,
+        *_credit(stored.host_credit, visit.now),
+    )

@@ -1,0 +1,167 @@
+"""The jobs that a group of calls has claimed from the queue, and what to claim next.
+
+Most calls are served from one shared claim at each lane's cursors. When that holds nothing for a
+host, a search for that host alone settles whether the lane has anything for it at all.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import ceil
+from typing import NamedTuple
+
+from minga.files.blobs import Blob
+from minga.jobs.lanes import Lane
+
+
+@dataclass(slots=True)
+class QueuedJob:
+    id: int
+    name: str
+    command_line: str
+    inputs: list[Blob]
+    flops: float
+    memory: float
+    disk: float
+    deadline: float
+    position: int
+    copies: int
+    attempts: int
+    barred: list[int]
+
+
+class Fit(NamedTuple):
+    """What a job must be like for a host to take it."""
+
+    volunteer_id: int
+    held_jobs: set[int]
+    memory: float
+    disk: float
+    wait: float
+    wall_pace: float
+
+
+class Want(NamedTuple):
+    host_id: int
+    lane: Lane
+    tasks: int
+    fit: Fit
+
+
+class Claim(NamedTuple):
+    lane_id: int
+    started_from: int
+    fresh_from: int
+    rows: int
+    fresh_rows: int
+
+
+@dataclass(slots=True)
+class _Shelf:
+    lane: Lane
+    started_from: int
+    fresh_from: int
+    jobs: list[QueuedJob] = field(default_factory=list)
+    is_drained: bool = False
+    searched_out_for: set[int] = field(default_factory=set)
+
+
+class Stock:
+    def __init__(self) -> None:
+        self._shelves: dict[int, _Shelf] = {}
+        self._claimed: set[int] = set()
+        self._waited: set[int] = set()
+        """Hosts that have had nothing from the last claim that they waited for."""
+        self.taken: dict[int, QueuedJob] = {}
+        """The jobs whose queue rows must change."""
+
+    def take(self, lane: Lane, host_id: int, fit: Fit, *, alone: bool) -> QueuedJob | None:
+        """One copy of the first job that fits. With `alone`, the job needs no other copy."""
+        if not (shelf := self._shelves.get(lane.id)):
+            return None
+        volunteer_id, held_jobs, memory, disk, wait, wall_pace = fit
+        for index, job in enumerate(shelf.jobs):
+            if (
+                volunteer_id not in job.barred
+                and job.id not in held_jobs
+                and job.memory <= memory
+                and job.disk <= disk
+                and wait + job.flops * wall_pace <= job.deadline
+            ):
+                job.copies = 0 if alone else job.copies - 1
+                job.attempts += 1
+                job.barred.append(volunteer_id)
+                if not job.copies:
+                    del shelf.jobs[index]
+                self.taken[job.id] = job
+                self._waited.discard(host_id)
+                return job
+        return None
+
+    def is_searched_out(self, lane: Lane, host_id: int) -> bool:
+        return lane.id in self._shelves and host_id in self._shelves[lane.id].searched_out_for
+
+    def next_claims(self, wants: Sequence[Want]) -> tuple[list[Claim], list[Want]]:
+        """Sort what the hosts wait for into shared claims and searches."""
+        shared: defaultdict[int, list[int]] = defaultdict(list)
+        searches = []
+        for want in wants:
+            lane = want.lane
+            if not (shelf := self._shelves.get(lane.id)):
+                shelf = self._shelves[lane.id] = _Shelf(
+                    lane, lane.started_cursor, lane.fresh_cursor
+                )
+                self._waited.discard(want.host_id)
+            if shelf.is_drained or (want.host_id in self._waited and shelf.jobs):
+                searches.append(want)
+            else:
+                shared[lane.id].append(want.tasks)
+        self._waited = {want.host_id for want in wants}
+        claims = []
+        for lane_id, counts in shared.items():
+            shelf, total = self._shelves[lane_id], sum(counts)
+            fresh_rows = max(*counts, ceil(total / shelf.lane.quorum))
+            claims.append(Claim(lane_id, shelf.started_from, shelf.fresh_from, total, fresh_rows))
+        return claims, searches
+
+    def add_claimed(self, claim: Claim, jobs: list[QueuedJob]) -> None:
+        shelf = self._shelves[claim.lane_id]
+        fresh = 0
+        for job in jobs:
+            if job.attempts:
+                shelf.started_from = max(shelf.started_from, job.position + 1)
+            else:
+                shelf.fresh_from = max(shelf.fresh_from, job.position + 1)
+                fresh += 1
+        shelf.is_drained = len(jobs) < claim.rows and fresh < claim.fresh_rows
+        self._shelve(shelf, jobs)
+
+    def add_found(self, want: Want, jobs: list[QueuedJob]) -> None:
+        shelf = self._shelves[want.lane.id]
+        if not jobs:
+            shelf.searched_out_for.add(want.host_id)
+        self._shelve(shelf, jobs)
+
+    def _shelve(self, shelf: _Shelf, jobs: list[QueuedJob]) -> None:
+        shelf.jobs += [job for job in jobs if job.id not in self._claimed]
+        self._claimed.update(job.id for job in jobs)
+
+    @property
+    def claimed(self) -> list[int]:
+        return list(self._claimed)
+
+    @property
+    def ran_dry(self) -> bool:
+        return any(shelf.searched_out_for for shelf in self._shelves.values())
+
+    def advance_cursors(self) -> None:
+        """Once committed, move each lane's cursors to the first row that this group left behind."""
+        for shelf in self._shelves.values():
+            started, fresh = shelf.started_from, shelf.fresh_from
+            for job in shelf.jobs:
+                if job.id not in self.taken:
+                    if job.attempts:
+                        started = min(started, job.position)
+                    else:
+                        fresh = min(fresh, job.position)
+            shelf.lane.started_cursor, shelf.lane.fresh_cursor = started, fresh

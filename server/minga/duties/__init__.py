@@ -1,0 +1,1 @@
+"""Background passes and the loop that runs them."""

@@ -1,0 +1,1 @@
+"""The program that runs a plain app on a volunteer's host."""

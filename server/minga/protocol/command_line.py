@@ -1,0 +1,34 @@
+"""Writes arguments so that the client's own splitter gives them back exactly.
+
+It splits on blanks. A word that starts with a quote runs to the next such quote. Nothing escapes.
+"""
+
+from collections.abc import Sequence
+
+MAX_WORDS = 90
+"""The client's array holds 100, unguarded, and it adds a few of its own."""
+MAX_BYTES = 60_000
+
+
+def join_arguments(arguments: Sequence[str]) -> str:
+    if len(arguments) > MAX_WORDS:
+        raise ValueError(f"BOINC clients pass at most {MAX_WORDS} arguments; put them in a file")
+    line = " ".join(map(_quote, arguments))
+    if len(line.replace(">", "&gt;").encode()) > MAX_BYTES:
+        raise ValueError(f"the arguments are over {MAX_BYTES:,} bytes; put them in a file")
+    return line
+
+
+def _quote(word: str) -> str:
+    if not word:
+        raise ValueError("BOINC clients cannot pass an empty argument; put it in a file")
+    if "<" in word or "&" in word or not word.isprintable():
+        raise ValueError(
+            f"BOINC clients garble <, & and control characters, as in {word!r}; put it in a file"
+        )
+    if " " not in word and word[0] not in "'\"" and word.isascii():
+        return word
+    for quote in "\"'":
+        if quote not in word:
+            return quote + word + quote
+    raise ValueError(f"BOINC clients cannot pass both kinds of quote in {word!r}; put it in a file")

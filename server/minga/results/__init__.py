@@ -1,0 +1,1 @@
+"""What happens to a job once its tasks come back."""

@@ -1,0 +1,113 @@
+"""The life cycle: given a job and its tasks, what should happen next."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+from minga.db.states import COUNTING, JobState, TaskState
+
+MAX_ERRORS = 4
+MAX_ERRORS_FOR_EACH_VOLUNTEER = 2
+"""Fewer than MAX_ERRORS, so that one volunteer's broken hosts cannot fail a job."""
+MAX_TIE_BREAKERS = 4
+MAX_ATTEMPTS = 30
+
+_ERRORS = (TaskState.ERROR, TaskState.INCOMPLETE)
+
+
+@dataclass(slots=True)
+class Task:
+    attempt: int
+    volunteer_id: int
+    is_trusted: bool
+    state: TaskState
+    answer: Hashable | None = None
+    """Equal for tasks whose outputs agree. None if any output is missing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    state: JobState
+    quorum: int
+    accepted_attempt: int | None = None
+
+
+@dataclass(slots=True)
+class Decision:
+    state: JobState
+    accepted_attempt: int | None = None
+    failure: str | None = None
+    verdicts: dict[int, TaskState] = field(default_factory=dict)
+    """The new state of each task that changes, by attempt."""
+    copies: int = 0
+    """How many more tasks to send."""
+    barred: list[int] = field(default_factory=list)
+    """The volunteers who may not have them."""
+
+
+def advance(job: Job, tasks: Sequence[Task]) -> Decision:
+    """Applying a decision and asking again changes nothing, so a review is always safe."""
+    decision = Decision(job.state, job.accepted_attempt)
+    returned = []
+    for task in tasks:
+        if task.state == TaskState.RETURNED:
+            if task.answer is None:
+                decision.verdicts[task.attempt] = TaskState.INCOMPLETE
+            else:
+                returned.append(task)
+
+    if job.state == JobState.OPEN:
+        if accepted := _consensus(returned, job.quorum):
+            decision.state, decision.accepted_attempt = JobState.DONE, accepted.attempt
+        else:
+            _retry_or_fail(decision, job.quorum, tasks, len(returned))
+
+    if decision.state == JobState.DONE:
+        right = next(task.answer for task in tasks if task.attempt == decision.accepted_attempt)
+        for task in returned:
+            agrees = task.answer == right
+            decision.verdicts[task.attempt] = TaskState.VALID if agrees else TaskState.INVALID
+    elif decision.state != JobState.OPEN:
+        decision.verdicts |= {task.attempt: TaskState.UNUSED for task in returned}
+    return decision
+
+
+def _consensus(returned: Sequence[Task], quorum: int) -> Task | None:
+    for task in returned:
+        if task.is_trusted:
+            return task
+    if len(returned) < quorum:
+        return None
+    (answer, votes), *others = Counter(task.answer for task in returned).most_common(2)
+    is_tied = quorum > 1 and others and others[0][1] == votes
+    if votes <= quorum // 2 or is_tied:
+        return None
+    return next(task for task in returned if task.answer == answer)
+
+
+def _retry_or_fail(decision: Decision, quorum: int, tasks: Sequence[Task], returned: int) -> None:
+    states = [(task, decision.verdicts.get(task.attempt, task.state)) for task in tasks]
+    running = [task for task, state in states if state == TaskState.RUNNING]
+    errors = [task for task, state in states if state in _ERRORS]
+
+    failure = None
+    if len(errors) >= MAX_ERRORS:
+        failure = f"{len(errors)} tasks ended in errors"
+    elif returned >= quorum + MAX_TIE_BREAKERS:
+        failure = f"{returned} results came back, and too few of them agree"
+    elif len(tasks) >= MAX_ATTEMPTS:
+        failure = f"{len(tasks)} tasks were sent, and too few came back"
+    if failure:
+        # Tasks that are still running may yet save the job, and their volunteers' work with it.
+        if not running:
+            decision.state, decision.failure = JobState.FAILED, failure
+        return
+
+    if not any(task.is_trusted for task in running):
+        decision.copies = max(0, max(quorum, returned + 1) - returned - len(running))
+    errors_by_volunteer = Counter(task.volunteer_id for task in errors if not task.is_trusted)
+    decision.barred = [task.volunteer_id for task, state in states if state in COUNTING] + [
+        volunteer
+        for volunteer, count in errors_by_volunteer.items()
+        if count >= MAX_ERRORS_FOR_EACH_VOLUNTEER
+    ]

@@ -1,0 +1,91 @@
+"""Takes in tasks' outputs. One can be replaced until its task is reported, and never after."""
+
+from collections.abc import AsyncIterable
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from minga.db.engine import Engine
+from minga.db.group_commit import GroupCommit
+from minga.db.rows import Rows
+from minga.db.states import REPORTABLE, sql_list
+from minga.errors import MingaError, UnavailableError
+from minga.files import store as file_store
+from minga.files.blobs import Arrival, BlobStore
+from minga.files.links import Links
+from minga.files.partials import stage, staged_size
+from minga.protocol.names import TaskKey
+from minga.protocol.upload import UploadHead
+
+
+class _Output(NamedTuple):
+    task: TaskKey
+    position: int
+    arrival: Arrival
+
+
+_KEYS = Rows("wanted", "job_id bigint, attempt smallint")
+_IS_THE_TASK = "job_id = wanted.job_id AND attempt = wanted.attempt"
+# The lock puts each upload wholly before or after its task's report. It is never waited for.
+_LOCK_TASKS = text(f"""
+    SELECT wanted.job_id, wanted.attempt, EXISTS (
+        SELECT FROM tasks WHERE {_IS_THE_TASK} AND state IN {sql_list(REPORTABLE)}
+        FOR SHARE SKIP LOCKED
+    ) AS is_locked
+    FROM {_KEYS}
+    WHERE (SELECT state FROM tasks WHERE {_IS_THE_TASK}) IN {sql_list(REPORTABLE)}
+""")
+_OUTPUTS = Rows("output", "job_id bigint, attempt smallint, position smallint, sha256 text")
+_ATTACH = text(f"""
+    INSERT INTO outputs (job_id, attempt, position, file_id)
+    SELECT job_id, attempt, position, (SELECT id FROM files WHERE sha256 = output.sha256)
+    FROM {_OUTPUTS}
+    ON CONFLICT (job_id, attempt, position) DO UPDATE SET file_id = excluded.file_id
+""")
+_STORED_SIZE = text("""
+    SELECT (SELECT size FROM files WHERE id = file_id) FROM outputs
+    WHERE job_id = :job_id AND attempt = :attempt AND position = :position
+""")
+
+
+class Uploads:
+    def __init__(self, engine: Engine, blobs: BlobStore, links: Links) -> None:
+        self._engine = engine
+        self._blobs = blobs
+        self._links = links
+        self._commits = GroupCommit(self._commit)
+
+    async def size_held(self, name: str) -> int:
+        if not (issued := self._links.issued_output(name)):
+            return 0
+        if staged := staged_size(self._blobs, name):
+            return staged
+        task, position = issued
+        async with self._engine.connect() as connection:
+            size = await connection.scalar(_STORED_SIZE, task._asdict() | {"position": position})
+        return size or 0
+
+    async def receive(self, head: UploadHead, chunks: AsyncIterable[bytes]) -> None:
+        """Return once the file is durable, or is known not to be wanted."""
+        issued = self._links.issued_output(head.name)
+        if not issued or not self._links.may_upload(head.name, head.max_size, head.ticket):
+            raise MingaError("this project issued no such ticket")
+        if head.size > head.max_size:
+            raise MingaError(f"the file has {head.size} bytes, and the limit is {head.max_size}")
+        arrival = await stage(self._blobs, head, chunks)
+        try:
+            if not await self._commits.submit(issued, _Output(*issued, arrival)):
+                raise UnavailableError("the task is being updated")
+        finally:
+            arrival.path.unlink(missing_ok=True)
+
+    async def _commit(self, outputs: list[_Output]) -> list[bool]:
+        async with self._engine.begin() as connection:
+            rows = await connection.execute(_LOCK_TASKS, _KEYS.bind({o.task for o in outputs}))
+            unreported = {TaskKey(job_id, attempt): locked for job_id, attempt, locked in rows}
+            if wanted := [output for output in outputs if unreported.get(output.task)]:
+                await self._blobs.keep([output.arrival for output in wanted])
+                await file_store.record(connection, [output.arrival.blob for output in wanted])
+                attached = sorted((*o.task, o.position, o.arrival.blob.sha256) for o in wanted)
+                await connection.execute(_ATTACH, _OUTPUTS.bind(attached))
+        return [unreported.get(output.task, True) for output in outputs]

@@ -1,0 +1,108 @@
+"""A batch's progress and results."""
+
+import atexit
+import shutil
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from pathlib import Path
+from tempfile import mkdtemp
+
+from minga.errors import MingaError, suggest
+from minga.files.blobs import blob_of
+from minga.jobs.views import EndedJob, OutputView, Status
+from minga.sdk.transport import Transport, patiently
+
+POLL_INTERVAL = 0.5
+PARALLEL_TRANSFERS = 4
+
+
+class Job:
+    """A job that has ended. `state` is "done", "failed" or "cancelled"."""
+
+    def __init__(self, batch: "Batch", ended: EndedJob) -> None:
+        self.name = ended.name
+        self.state = ended.state
+        self.failure = ended.failure
+        self._batch = batch
+        self._outputs = {output.name: output for output in ended.outputs}
+
+    def __repr__(self) -> str:
+        return f"<Job {self.name!r} {self.state}>"
+
+    def output(self, name: str) -> Path:
+        """Download an accepted output to a temporary folder, which goes when this program ends."""
+        if self.state != "done":
+            raise MingaError(f"the job {self.name!r} has no outputs: {self.failure or self.state}")
+        if name not in self._outputs:
+            raise MingaError(f"the app has no output {name!r}; {suggest(name, self._outputs)}")
+        return patiently(partial(self._save_one, self._outputs[name], self._batch.scratch))
+
+    def save(self, folder: Path) -> None:
+        """Write the outputs as `folder/<job>/<output>`, except those that are there already."""
+        for output in self._outputs.values():
+            self._save_one(output, folder)
+
+    def _save_one(self, output: OutputView, folder: Path) -> Path:
+        path = folder / self.name / output.name
+        if not (path.is_file() and blob_of(path).sha256 == output.sha256):
+            self._batch.api.download(output.path, path)
+            if blob_of(path).sha256 != output.sha256:
+                path.unlink()
+                raise MingaError(f"{self.name}/{output.name} arrived damaged; run `minga check`")
+        return path
+
+
+class Batch:
+    def __init__(self, api: Transport, name: str, added: int = 0) -> None:
+        self.api = api
+        self.name = name
+        self.added = added
+        """How many jobs the call that returned this batch submitted."""
+
+    def __repr__(self) -> str:
+        return f"<Batch {self.name!r}>"
+
+    @cached_property
+    def scratch(self) -> Path:
+        folder = mkdtemp(prefix="minga-outputs-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    def status(self) -> Status:
+        return Status.model_validate(self.api.call("GET", "status", params={"batch": self.name}))
+
+    def ended(self, after: int = 0) -> Iterator[Job]:
+        """The jobs that have ended so far, in that order, without the first `after` of them."""
+        while page := self.api.call("GET", "results", params={"batch": self.name, "after": after}):
+            yield from (Job(self, EndedJob.model_validate(entry)) for entry in page)
+            after = page[-1]["rank"]
+
+    def watch(self) -> Iterator[Status]:
+        """The batch's status, again and again until every job has ended. Survives a restart."""
+        while True:
+            status = patiently(self.status)
+            yield status
+            if status.jobs.ended == status.jobs.total:
+                return
+            time.sleep(POLL_INTERVAL)
+
+    def as_completed(self) -> Iterator[Job]:
+        """Each job as it ends, failed ones too."""
+        seen = 0
+        for _ in self.watch():
+            jobs = patiently(partial(self._list_ended, seen))
+            seen += len(jobs)
+            yield from jobs
+
+    def _list_ended(self, after: int) -> list[Job]:
+        return list(self.ended(after))
+
+    def fetch(self, folder: str | Path) -> list[Job]:
+        """Save the outputs so far as `folder/<job>/<output>`. Return the jobs that have ended."""
+        jobs = self._list_ended(0)
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        with ThreadPoolExecutor(PARALLEL_TRANSFERS) as pool:
+            list(pool.map(lambda job: job.save(Path(folder)), jobs))
+        return jobs

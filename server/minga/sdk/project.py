@@ -1,0 +1,132 @@
+"""A project, as a program sees it."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+
+from minga.apps.manifest import Manifest, Published
+from minga.errors import MingaError, suggest
+from minga.files.blobs import blob_of
+from minga.jobs.spec import JobSpec, Submitted
+from minga.jobs.views import HostView, JobView, Status
+from minga.sdk.batch import PARALLEL_TRANSFERS, Batch
+from minga.sdk.transport import Transport
+from minga.settings import ProjectFolder
+from minga.units import MB
+
+JOB_KEYS = JobSpec.model_fields.keys() - {"inputs"}
+_DIGESTS_IN_A_CALL = 5000
+
+
+class Project:
+    """With no arguments: MINGA_URL and MINGA_TOKEN, or else the project folder at hand."""
+
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        self._api = Transport(url, token)
+
+    def add_app(self, folder: str | Path, key: str | Path | None = None) -> Published:
+        """Sign an app folder here, so that the key need never be on the server, and publish it."""
+        from minga.apps.folder import read_app
+        from minga.apps.signing import SigningKey
+
+        try:
+            key_path = Path(key) if key else ProjectFolder.find().signing_key
+        except MingaError:
+            raise MingaError("give --key the path of the project's code_signing.pem") from None
+        publication, contents = read_app(Path(folder), SigningKey.load(key_path))
+        self._upload(contents)
+        answer = self._api.call("POST", "apps", json=publication.model_dump(mode="json"))
+        return Published.model_validate(answer)
+
+    def app(self, name: str) -> Manifest:
+        return Manifest.model_validate(self._api.call("GET", f"apps/{quote(name, safe='')}"))
+
+    def submit(
+        self, app: str, jobs: Iterable[Mapping[str, Any]], batch: str | None = None
+    ) -> Batch:
+        """A job gives a path for each input, and may give `name`, `args` and `[job]` settings."""
+        inputs = self.app(app).inputs
+        digests: dict[str, str] = {}
+        with TemporaryFile() as lines:
+            for number, job in enumerate(jobs, 1):
+                try:
+                    lines.write(_job_line(job, inputs, digests))
+                except MingaError as error:
+                    raise MingaError(f"job {number}: {error}") from None
+            self._upload({digest: Path(path) for path, digest in digests.items()})
+            lines.seek(0)
+            answer = self._api.call(
+                "POST",
+                f"apps/{quote(app)}/jobs",
+                params={} if batch is None else {"batch": batch},
+                content=iter(partial(lines.read, MB), b""),
+            )
+        submitted = Submitted.model_validate(answer)
+        return Batch(self._api, submitted.batch, added=submitted.jobs)
+
+    def batch(self, name: str) -> Batch:
+        return Batch(self._api, name)
+
+    def status(self, batch: str | None = None) -> Status:
+        params = {} if batch is None else {"batch": batch}
+        return Status.model_validate(self._api.call("GET", "status", params=params))
+
+    def job(self, name: str) -> JobView:
+        return JobView.model_validate(self._api.call("GET", "job", params={"name": name}))
+
+    def hosts(self) -> Iterator[HostView]:
+        after = 0
+        while page := self._api.call("GET", "hosts", params={"after": after}):
+            yield from map(HostView.model_validate, page)
+            after = page[-1]["id"]
+
+    def trust_host(self, host_id: int, *, is_trusted: bool = True) -> None:
+        self._api.call("PUT", f"hosts/{host_id}/trusted", json=is_trusted)
+
+    def _upload(self, contents: Mapping[str, Path | bytes]) -> None:
+        def put(digest: str) -> None:
+            content = contents[digest]
+            if isinstance(content, bytes):
+                self._api.call("PUT", f"files/{digest}", content=content)
+            else:
+                with content.open("rb") as file:
+                    self._api.call("PUT", f"files/{digest}", content=file)
+
+        digests = list(contents)
+        with ThreadPoolExecutor(PARALLEL_TRANSFERS) as pool:
+            for start in range(0, len(digests), _DIGESTS_IN_A_CALL):
+                some = digests[start : start + _DIGESTS_IN_A_CALL]
+                list(pool.map(put, self._api.call("POST", "files/missing", json=some)))
+
+
+def _job_line(job: Mapping[str, Any], inputs: list[str], digests: dict[str, str]) -> bytes:
+    """`digests` remembers each input's SHA-256 by its path."""
+    line: dict[str, Any] = {"inputs": {}}
+    for key, value in job.items():
+        if key in inputs:
+            if not isinstance(value, str | os.PathLike):
+                raise MingaError(f"the input {key!r} must be a file's path, not {value!r}")
+            if (path := os.fspath(value)) not in digests:
+                if not Path(path).is_file():
+                    raise MingaError(f"the input {path!r} is not a file")
+                digests[path] = blob_of(Path(path)).sha256
+            line["inputs"][key] = digests[path]
+        elif key not in JOB_KEYS:
+            raise MingaError(
+                f"{key!r} is not an input or a setting; {suggest(key, JOB_KEYS | {*inputs})}"
+            )
+        elif key == "args" and isinstance(value, list | tuple):
+            line[key] = [str(argument) for argument in value]
+        elif value is not None:
+            line[key] = str(value) if key in ("name", "args") else value
+    try:
+        return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
+    except TypeError as error:
+        raise MingaError(f"it holds a value that is neither text nor a number ({error})") from None

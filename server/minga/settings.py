@@ -1,0 +1,170 @@
+"""A project's folder and its `minga.toml`."""
+
+import os
+import re
+import tomllib
+from functools import cached_property
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    IPvAnyNetwork,
+    NonNegativeInt,
+    SecretStr,
+    ValidationError,
+    field_validator,
+)
+from pydantic_settings import (
+    BaseSettings,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from minga.errors import MingaError, describe
+
+SETTINGS_FILE = "minga.toml"
+BEHIND_PROXY = ("127.0.0.1", 8000)
+
+
+class Limits(BaseModel):
+    """0 means no limit."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    request_interval: NonNegativeInt = 6
+    daily_quota: NonNegativeInt = 500
+    cpu_in_progress: NonNegativeInt = 0
+    gpu_in_progress: NonNegativeInt = 10
+    signups_per_hour: NonNegativeInt = 30
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="MINGA_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid"
+    )
+
+    name: str = Field(min_length=1, max_length=60)
+    url: str = Field(max_length=200)
+    listen: str | None = None
+    trusted_proxies: list[IPvAnyNetwork] = []
+    database_url: SecretStr | None = None
+    postgres_bin: Path | None = None
+    limits: Limits = Limits()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    @field_validator("name")
+    @classmethod
+    def _survives_a_client_restart(cls, name: str) -> str:
+        if "<" in name or "&" in name or not name.isprintable():
+            raise ValueError("BOINC clients cannot store <, & or control characters; remove them")
+        return name
+
+    @field_validator("url")
+    @classmethod
+    def _as_clients_spell_it(cls, url: str) -> str:
+        """Clients from 8.0 discard every task when the address they are told differs."""
+        if not re.match(r"https?://", url, re.IGNORECASE):
+            raise ValueError(f'"{url}" has no scheme; write it like "https://{url.strip("/")}/"')
+        parts = urlsplit(url.lower())
+        if "." not in (parts.hostname or ""):
+            raise ValueError(
+                f'BOINC clients refuse "{url}", as its host has no dot; use 127.0.0.1 or a '
+                "full domain name"
+            )
+        if parts.port == 0 or not re.fullmatch(r"https?://[a-z0-9.:-]+[a-z0-9/._~-]*", url.lower()):
+            raise ValueError(f'"{url}" may hold only a host, a port and a plain path')
+        return f"{parts.scheme}://{parts.netloc}{re.sub('/+', '/', parts.path + '/')}"
+
+    @field_validator("listen")
+    @classmethod
+    def _host_and_port(cls, listen: str | None) -> str | None:
+        if listen is not None and not (urlsplit(f"//{listen}").port and listen[0] != ":"):
+            raise ValueError(f'"{listen}" is not a host and a port, like "127.0.0.1:8000"')
+        return listen
+
+    @cached_property
+    def path(self) -> str:
+        """Where the project sits on its host, with a slash at each end."""
+        return urlsplit(self.url).path
+
+    @property
+    def listen_address(self) -> tuple[str, int]:
+        parts = urlsplit(f"//{self.listen}" if self.listen else self.url)
+        if parts.scheme == "https":
+            return BEHIND_PROXY
+        host = parts.hostname or ""
+        return (host if self.listen or _is_loopback(host) else "0.0.0.0"), parts.port or 80
+
+    @property
+    def local_url(self) -> str:
+        """How commands on the server's own machine reach it, whatever DNS and proxies do."""
+        host, port = self.listen_address
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        return f"http://{f'[{host}]' if ':' in host else host}:{port}{self.path}"
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise MingaError(f"{path} is not valid TOML in UTF-8: {error}") from None
+
+
+def make_settings(values: dict[str, Any], source: str) -> Settings:
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        raise MingaError(f"{source}: {describe(error.errors())}") from None
+    except SettingsError as error:
+        raise MingaError(f"{error}; write lists in the environment as JSON") from None
+
+
+class ProjectFolder:
+    """Where each part of a project lives."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root = root.absolute()
+        self.settings_file = root / SETTINGS_FILE
+        self.keys = root / "keys"
+        self.signing_key = self.keys / "code_signing.pem"
+        self.admin_token = self.keys / "admin.token"
+        self.database = root / "database"
+        self.files = root / "files"
+
+    @classmethod
+    def find(cls) -> "ProjectFolder":
+        named = os.environ.get("MINGA_PROJECT")
+        for root in [Path(named)] if named else [Path.cwd(), *Path.cwd().parents]:
+            if (root / SETTINGS_FILE).is_file():
+                return cls(root)
+        raise MingaError(
+            f"no {SETTINGS_FILE} in {named or 'this folder or above it'}; go to a project's "
+            "folder, set MINGA_PROJECT to one, or make one with `minga init`"
+        )
+
+    @cached_property
+    def settings(self) -> Settings:
+        return make_settings(read_toml(self.settings_file), str(self.settings_file))

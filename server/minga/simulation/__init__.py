@@ -1,0 +1,1 @@
+"""Simulated volunteers, for the demo and the tests."""

@@ -1,0 +1,61 @@
+"""Sizes and durations as people write and read them."""
+
+import re
+
+KB, MB, GB, TB = (1 << shift for shift in (10, 20, 30, 40))
+MINUTE, HOUR, DAY = 60, 3600, 86400
+
+_SIZES = {"TB": TB, "GB": GB, "MB": MB, "KB": KB, "bytes": 1}
+_DURATIONS = {"days": DAY, "hours": HOUR, "minutes": MINUTE, "seconds": 1}
+_SIZE_WORDS = {"b": 1, "byte": 1, "bytes": 1} | {
+    letter + ending: size
+    for letter, size in zip("kmgt", (KB, MB, GB, TB), strict=True)
+    for ending in ("", "b", "ib")
+}
+_DURATION_WORDS = {
+    word: seconds
+    for words, seconds in {
+        "s sec secs second seconds": 1,
+        "m min mins minute minutes": MINUTE,
+        "h hr hrs hour hours": HOUR,
+        "d day days": DAY,
+        "w week weeks": 7 * DAY,
+    }.items()
+    for word in words.split()
+}
+_QUANTITY = re.compile(r"(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*([a-z]*)")
+
+
+def _parse(value: object, words: dict[str, int], example: str) -> object:
+    if not isinstance(value, str):
+        return value
+    match = _QUANTITY.fullmatch(value.strip().lower())
+    if not match or (match[2] and match[2] not in words):
+        raise ValueError(f"cannot read {value!r}; write it like {example}")
+    return float(match[1]) * words.get(match[2], 1)
+
+
+def parse_size(value: object) -> object:
+    return _parse(value, _SIZE_WORDS, '"200 MB" or "1.5 GB"')
+
+
+def parse_duration(value: object) -> object:
+    return _parse(value, _DURATION_WORDS, '"3 days" or "1.5 hours"')
+
+
+def _show(amount: float, units: dict[str, int]) -> str:
+    name, unit = next((item for item in units.items() if amount >= item[1]), [*units.items()][-1])
+    return f"{round(amount / unit, 1):g} {name}"
+
+
+def show_size(size: float) -> str:
+    return _show(size, _SIZES)
+
+
+def show_duration(seconds: float) -> str:
+    text = _show(seconds, _DURATIONS)
+    return text.removesuffix("s") if text.startswith("1 ") else text
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""HTTP routes for clients, the API and the site."""

@@ -1,0 +1,160 @@
+"""The HTTP API, which the commands and the SDK use."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import partial
+from tempfile import TemporaryFile
+from typing import IO, Annotated
+
+from fastapi import APIRouter, Body, Depends, HTTPException, Path, Query, Request
+from fastapi.responses import FileResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import ValidationError
+
+from minga.accounts.tokens import admin_holding
+from minga.actions import hosts, jobs, status
+from minga.apps.manifest import Manifest, Name, Publication, Published, Sha256
+from minga.apps.store import find_app, publish
+from minga.errors import MingaError, describe
+from minga.files import store as file_store
+from minga.jobs.spec import JobSpec, Label, Submitted
+from minga.jobs.submit import submit
+from minga.jobs.views import EndedJob, HostView, JobView, Status
+from minga.units import GB, MB
+from minga.web.services import Project
+
+MAX_JSON_SIZE = 16 * MB
+MAX_STREAM_SIZE = 64 * GB
+MAX_JOB_LINE = 1 * MB
+
+_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+After = Annotated[int, Query(ge=0, lt=2**31, description="The last entry of the page before")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+async def _admin(project: Project, bearer: _Bearer) -> int:
+    if bearer:
+        async with project.engine.connect() as connection:
+            if admin_id := await admin_holding(connection, bearer.credentials):
+                return admin_id
+    raise HTTPException(
+        401,
+        "the token is missing or is not this project's; set MINGA_TOKEN to the contents of the "
+        "project's keys/admin.token",
+        {"www-authenticate": "Bearer"},
+    )
+
+
+router = APIRouter(prefix="/api", dependencies=[Depends(_admin)])
+
+
+@router.post("/files/missing")
+async def missing_files(
+    project: Project, digests: Annotated[list[Sha256], Body(max_length=10_000)]
+) -> list[str]:
+    """Which of these SHA-256 digests the project has no file for."""
+    async with project.engine.connect() as connection:
+        found = await file_store.find(connection, digests)
+    return [digest for digest in digests if digest not in found]
+
+
+@router.put("/files/{sha256}", status_code=204, max_body_size=MAX_STREAM_SIZE)
+async def put_file(project: Project, request: Request, sha256: Sha256) -> None:
+    """Store the body, for apps and jobs to refer to."""
+    blob = await project.blobs.receive(sha256, request.stream())
+    async with project.engine.begin() as connection:
+        await file_store.record(connection, [blob])
+
+
+@router.post("/apps")
+async def publish_app(project: Project, publication: Publication) -> Published:
+    async with project.engine.begin() as connection:
+        published = await publish(connection, publication)
+    project.scheduler.feeder.reload_next_time()
+    return published
+
+
+@router.get("/apps/{app}")
+async def get_app(project: Project, app: Name) -> Manifest:
+    async with project.engine.connect() as connection:
+        return (await find_app(connection, app))[1]
+
+
+@router.post("/apps/{app}/jobs", max_body_size=MAX_STREAM_SIZE)
+async def submit_jobs(
+    project: Project,
+    request: Request,
+    admin_id: Annotated[int, Depends(_admin)],
+    app: Name,
+    batch: Label | None = None,
+) -> Submitted:
+    """Add a job for each line of JSON in the body: all of them, or none."""
+    # Spooled first, so that a slow sender holds no transaction open.
+    with TemporaryFile(dir=project.blobs.incoming) as spool:
+        async for chunk in request.stream():
+            spool.write(chunk)
+        spool.seek(0)
+        async with project.engine.begin() as connection:
+            submitted = await submit(connection, app, batch, admin_id, _read_jobs(spool))
+    project.scheduler.feeder.reload_next_time()
+    return submitted
+
+
+def _read_jobs(lines: IO[bytes]) -> Iterator[JobSpec]:
+    for number, line in enumerate(
+        filter(bytes.strip, iter(partial(lines.readline, MAX_JOB_LINE), b"")), 1
+    ):
+        if len(line) == MAX_JOB_LINE:
+            raise MingaError(f"job {number}: its line is over {MAX_JOB_LINE // MB} MB")
+        try:
+            yield JobSpec.model_validate_json(line)
+        except ValidationError as error:
+            raise MingaError(f"job {number}: {describe(error.errors())}") from None
+
+
+@router.get("/status")
+async def get_status(project: Project, batch: Label | None = None) -> Status:
+    async with project.engine.connect() as connection:
+        return await status.status(connection, batch)
+
+
+@router.get("/job")
+async def get_job(project: Project, name: Annotated[str, Query(pattern=r"^[^\x00]+$")]) -> JobView:
+    async with project.engine.connect() as connection:
+        return await jobs.describe_job(connection, name)
+
+
+@router.get("/results")
+async def get_results(
+    project: Project, batch: Label, after: After = 0, limit: Limit = 1000
+) -> list[EndedJob]:
+    """A batch's ended jobs, in the order that they ended."""
+    async with project.engine.connect() as connection:
+        return await jobs.ended_jobs(connection, batch, after, limit)
+
+
+@router.get("/outputs/{job_id}/{position}", response_class=FileResponse)
+async def get_output(
+    project: Project,
+    job_id: Annotated[int, Path(ge=1, lt=2**63)],
+    position: Annotated[int, Path(ge=0, lt=1000)],
+) -> FileResponse:
+    async with project.engine.connect() as connection:
+        sha256 = await jobs.accepted_output(connection, job_id, position)
+    return FileResponse(project.blobs.path(sha256), media_type="application/octet-stream")
+
+
+@router.get("/hosts")
+async def get_hosts(project: Project, after: After = 0, limit: Limit = 1000) -> list[HostView]:
+    async with project.engine.connect() as connection:
+        return await hosts.list_hosts(connection, after, limit)
+
+
+@router.put("/hosts/{host_id}/trusted", status_code=204)
+async def set_trusted(
+    project: Project,
+    host_id: Annotated[int, Path(ge=1, lt=2**31)],
+    is_trusted: Annotated[bool, Body()],
+) -> None:
+    async with project.engine.begin() as connection:
+        await hosts.trust_host(connection, host_id, datetime.now(UTC), is_trusted=is_trusted)

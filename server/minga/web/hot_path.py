@@ -1,0 +1,119 @@
+"""The two calls that clients make all day: the scheduler and the upload handler.
+
+They are plain ASGI, ahead of FastAPI's router and middleware, which would add a fifth to their
+cost. Both always answer 200, since a client reads the body of no other reply.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from minga.db.engine import brief, is_outage
+from minga.errors import MingaError, UnavailableError
+from minga.files.links import UPLOAD_PATH
+from minga.logs import log
+from minga.protocol import upload
+from minga.protocol.request import MalformedRequestError
+from minga.protocol.request_parser import MAX_REQUEST_SIZE
+from minga.web.services import Services
+
+SCHEDULER_PATH = "scheduler"
+STALL_LIMIT = 120
+"""Seconds without a byte, after which a connection is given up."""
+
+
+class HotPath:
+    def __init__(self, rest: ASGIApp, project_path: str) -> None:
+        self._rest = rest
+        self._handlers = {
+            project_path + SCHEDULER_PATH: _schedule,
+            project_path + UPLOAD_PATH: _upload,
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        handler = self._handlers.get(scope.get("path", ""))
+        if not handler or scope.get("method") != "POST":
+            return await self._rest(scope, receive, send)
+        chunks = _body(receive)
+        with suppress(ClientDisconnect):
+            reply = await handler(scope["state"]["services"], chunks)
+            # A client that is still sending does not read a reply, and would send it all again.
+            await _discard(chunks)
+            headers = [(b"content-type", b"text/xml"), (b"content-length", b"%d" % len(reply))]
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            await send({"type": "http.response.body", "body": reply})
+        return None
+
+
+async def _body(receive: Receive) -> AsyncIterator[bytes]:
+    while True:
+        try:
+            async with asyncio.timeout(STALL_LIMIT):
+                message = await receive()
+        except TimeoutError:
+            raise ClientDisconnect from None
+        if message["type"] != "http.request":
+            raise ClientDisconnect
+        yield message.get("body", b"")
+        if not message.get("more_body"):
+            return
+
+
+async def _discard(chunks: AsyncIterator[bytes]) -> None:
+    size = 0
+    async for chunk in chunks:
+        size += len(chunk)
+        if size > upload.MAX_UPLOAD_SIZE:
+            raise ClientDisconnect
+
+
+async def _schedule(services: Services, chunks: AsyncIterator[bytes]) -> bytes:
+    parts, size = [], 0
+    async for chunk in chunks:
+        size += len(chunk)
+        if size > MAX_REQUEST_SIZE:
+            return services.scheduler.too_large()
+        parts.append(chunk)
+    body = b"".join(parts)
+    parts.clear()
+    return await services.scheduler.handle(body)
+
+
+async def _upload(services: Services, chunks: AsyncIterator[bytes]) -> bytes:
+    try:
+        head, data = await _upload_head(chunks)
+        if isinstance(head, upload.SizeQuery):
+            return upload.size_held(await services.uploads.size_held(head.name))
+        await services.uploads.receive(head, _prefixed(data, chunks))
+        return upload.stored()
+    except MalformedRequestError as error:
+        return upload.try_again(f"The server could not read the request: {error}.")
+    except UnavailableError as error:
+        return upload.try_again(f"Not stored yet: {error}.")
+    except MingaError as error:
+        return upload.refused_for_good(f"Refused: {error}.")
+    except ClientDisconnect:
+        raise
+    except Exception as error:
+        (log.warning if is_outage(error) else log.exception)("an upload failed", cause=brief(error))
+        return upload.try_again("The server cannot store files just now.")
+
+
+async def _upload_head(
+    chunks: AsyncIterator[bytes],
+) -> tuple[upload.SizeQuery | upload.UploadHead, bytes]:
+    start = b""
+    async for chunk in chunks:
+        start += chunk
+        if parsed := upload.parse_upload(start):
+            return parsed
+    raise MalformedRequestError("it was cut short")
+
+
+async def _prefixed(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    yield first
+    async for chunk in rest:
+        yield chunk

@@ -1,0 +1,47 @@
+"""What the routes of one web process share."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from minga.db.engine import Engine, open_engine
+from minga.db.identity import load_identity
+from minga.dispatch.scheduler import Scheduler
+from minga.files.blobs import BlobStore
+from minga.files.links import Links
+from minga.results.uploads import Uploads
+from minga.settings import ProjectFolder, Settings
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: Settings
+    engine: Engine
+    blobs: BlobStore
+    links: Links
+    scheduler: Scheduler
+    uploads: Uploads
+
+
+@asynccontextmanager
+async def open_services(folder: ProjectFolder) -> AsyncIterator[Services]:
+    """Clients' calls have a pool of their own, so that slow pages cannot starve them."""
+    settings = folder.settings
+    async with open_engine(folder) as engine, open_engine(folder, lookups_only=True) as hot:
+        async with engine.connect() as connection:
+            identity = await load_identity(connection)
+        blobs, links = BlobStore(folder.files), Links(settings.url, identity.secret)
+        scheduler = Scheduler(hot, settings, identity, links)
+        async with aclosing(scheduler.feeder):
+            yield Services(settings, engine, blobs, links, scheduler, Uploads(hot, blobs, links))
+
+
+async def _services(request: Request) -> Services:
+    services: Services = request.state.services
+    return services
+
+
+Project = Annotated[Services, Depends(_services)]
