@@ -37,6 +37,9 @@ def create_project(root: Path, given: dict[str, str], email: str) -> NewProject:
     if folder.settings_file.exists():
         raise MingaError(f"{root} holds a project already; start it with `minga up`")
     folder.settings = settings = make_settings(dict(given), "the settings")
+    for key in given.keys() & {"url", "database_url"}:
+        if os.environ.get(variable := f"MINGA_{key.upper()}", given[key]) not in ("", given[key]):
+            raise MingaError(f"{variable} would override the {key} that you gave; unset it")
     try:
         email = volunteers.clean_email(email)
     except AccountError:

@@ -12,7 +12,6 @@ from minga.apps.plan_classes import find_plan_class
 from minga.apps.signing import is_signed
 from minga.db.engine import Connection
 from minga.db.events import announce_change
-from minga.db.identity import load_identity
 from minga.db.tables import apps, files, version_files, versions
 from minga.errors import MingaError, NotFoundError, suggest
 from minga.files import store as file_store
@@ -23,13 +22,12 @@ from minga.protocol.reply import AppFile
 from minga.protocol.resources import ANONYMOUS_PLATFORM, Resource
 
 
-async def publish(connection: Connection, publication: Publication) -> Published:
+async def publish(connection: Connection, publication: Publication, public_key: str) -> Published:
     """Add an app's new versions and take its settings. Publishing again changes nothing."""
     manifest = publication.manifest
     stored = await file_store.require(
         connection, {file.sha256 for version in publication.versions for file in version.files}
     )
-    public_key = (await load_identity(connection)).code_sign_key
     values = {"name": manifest.name, "manifest": manifest.model_dump(mode="json")}
     upsert = insert(apps).values(values).on_conflict_do_update(index_elements=["name"], set_=values)
     app_id = (await connection.execute(upsert.returning(apps.c.id))).scalar_one()

@@ -11,15 +11,16 @@ from multiprocessing.process import BaseProcess
 
 from minga.cli.database import with_database
 from minga.cli.roles import Role
-from minga.cli.workers import SHUTDOWN_GRACE, run_duties, serve_web
+from minga.cli.workers import run_duties, serve_web
 from minga.db.engine import Engine, database_running, private_cluster
-from minga.db.identity import load_identity
+from minga.db.identity import Identity, load_identity
 from minga.db.migrate import migrate
 from minga.errors import MingaError
 from minga.logs import log
 from minga.settings import ProjectFolder
 
 WATCH_INTERVAL = 1.0
+KILL_AFTER = 15.0
 
 
 def stop_on_signals() -> threading.Event:
@@ -41,10 +42,9 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-async def _prepare(engine: Engine) -> None:
+async def _prepare(engine: Engine) -> Identity:
     await migrate(engine)
-    async with engine.connect() as connection:
-        await load_identity(connection)
+    return await load_identity(engine)
 
 
 def _start(work: Callable[[], None]) -> BaseProcess:
@@ -57,14 +57,15 @@ def _start(work: Callable[[], None]) -> BaseProcess:
 def serving(folder: ProjectFolder, role: Role, workers: int) -> Iterator[Callable[[], None]]:
     """Yields a function to call now and then, which restarts whatever has died."""
     with ExitStack() as stack:
+        stack.enter_context(database_running(folder))
+        # Loaded here, so that a worker can restart while the database is away.
+        identity = with_database(folder, _prepare)
         works: list[Callable[[], None]] = []
         if role is not Role.DUTIES:
             listener = stack.enter_context(_listen(*folder.settings.listen_address))
-            works += [partial(serve_web, folder.root, listener)] * workers
+            works += [partial(serve_web, folder.root, listener, identity)] * workers
         if role is not Role.WEB:
             works += [partial(run_duties, folder.root)] * (workers if role is Role.DUTIES else 1)
-        stack.enter_context(database_running(folder))
-        with_database(folder, _prepare)
         processes = [_start(work) for work in works]
         cluster = private_cluster(folder)
 
@@ -85,5 +86,5 @@ def serving(folder: ProjectFolder, role: Role, workers: int) -> Iterator[Callabl
             for process in processes:
                 process.terminate()
             for process in processes:
-                process.join(SHUTDOWN_GRACE + 5)
+                process.join(KILL_AFTER)
                 process.kill()

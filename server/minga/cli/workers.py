@@ -11,10 +11,10 @@ from pathlib import Path
 
 import uvloop
 
+from minga.db.engine import open_engine
+from minga.db.identity import Identity
 from minga.logs import configure_logs
 from minga.settings import ProjectFolder
-
-SHUTDOWN_GRACE = 10
 
 
 def _prepare(root: Path) -> ProjectFolder:
@@ -36,33 +36,18 @@ def _calm_the_collector() -> None:
     gc.set_threshold(50_000)
 
 
-def serve_web(root: Path, listener: socket.socket) -> None:
+def serve_web(root: Path, listener: socket.socket, identity: Identity) -> None:
     import uvicorn
 
-    from minga.web.app import create_app
+    from minga.web.app import server_config
 
     folder = _prepare(root)
-    proxies = [str(network) for network in folder.settings.trusted_proxies]
-    config = uvicorn.Config(
-        create_app(folder),
-        loop="uvloop",
-        http="httptools",
-        ws="none",
-        lifespan="on",
-        proxy_headers=bool(proxies),
-        forwarded_allow_ips=proxies,
-        # Clients put password hashes in query strings.
-        access_log=False,
-        log_level="warning",
-        server_header=False,
-        timeout_graceful_shutdown=SHUTDOWN_GRACE,
-    )
+    config = server_config(folder, identity)
     _calm_the_collector()
     uvicorn.Server(config).run([listener])
 
 
 def run_duties(root: Path) -> None:
-    from minga.db.engine import open_engine
     from minga.duties.loop import run_until
 
     async def run(folder: ProjectFolder) -> None:

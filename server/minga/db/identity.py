@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import insert, select
 
-from minga.db.engine import Connection
+from minga.db.engine import Connection, Engine
 from minga.db.tables import project
 from minga.errors import MingaError
 
@@ -21,9 +21,10 @@ async def find_identity(connection: Connection) -> Identity | None:
     return Identity(bytes.fromhex(row.secret), row.code_sign_key) if row else None
 
 
-async def load_identity(connection: Connection) -> Identity:
-    if identity := await find_identity(connection):
-        return identity
+async def load_identity(engine: Engine) -> Identity:
+    async with engine.connect() as connection:
+        if identity := await find_identity(connection):
+            return identity
     raise MingaError("the database holds no project; check database_url, or run `minga init`")
 
 

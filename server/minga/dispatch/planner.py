@@ -44,9 +44,10 @@ class _Budget:
     seconds: float
     idle_devices: float
     busy_for: float
+    is_buffering: bool = True
 
     def is_open(self) -> bool:
-        return self.seconds > 0 or self.idle_devices > 1e-6
+        return self.idle_devices > 1e-6 or (self.is_buffering and self.seconds > 0)
 
     def wait_for(self, offer: Offer) -> float:
         return 0.0 if self.idle_devices >= offer.devices else self.busy_for
@@ -115,12 +116,16 @@ class Planner:
         self._budgets.clear()
 
     def fill(self, lanes: Sequence[Lane], stock: Stock) -> Generator[Want, None, None]:
+        # Idle devices come first, so that a fast card's buffer does not take the last jobs.
+        for is_buffering in (False, True):
+            for budget in self._budgets.values():
+                budget.is_buffering = is_buffering
+                for lane in lanes:
+                    if not self._takes_more(budget):
+                        break
+                    for offer in self._usable_offers(budget.resource, lane):
+                        yield from self._fill_from(lane, offer, budget, stock)
         for budget in self._budgets.values():
-            for lane in lanes:
-                if not self._takes_more(budget):
-                    break
-                for offer in self._usable_offers(budget.resource, lane):
-                    yield from self._fill_from(lane, offer, budget, stock)
             if not budget.is_open():
                 self.plan.refusals.pop(budget.resource, None)
             elif not lanes:

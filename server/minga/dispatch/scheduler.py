@@ -1,7 +1,6 @@
 """Answers scheduler calls, a group to a transaction."""
 
 import random
-from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -34,18 +33,12 @@ class _Call(NamedTuple):
 
 class Scheduler:
     def __init__(
-        self,
-        engine: Engine,
-        settings: Settings,
-        identity: Identity,
-        links: Links,
-        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+        self, engine: Engine, settings: Settings, identity: Identity, links: Links
     ) -> None:
         self.feeder = Feeder(engine, links)
         self._engine = engine
         self._limits = settings.limits
         self._replies = Replies(settings, links, identity.code_sign_key)
-        self._clock = clock
         self._commits = GroupCommit(self._commit)
 
     async def handle(self, body: bytes) -> bytes:
@@ -95,7 +88,7 @@ class Scheduler:
         stock = Stock()
         async with self._engine.begin() as connection:
             hosts = await host_store.lock_hosts(connection, [call.host_id for call in calls])
-            now = self._clock()
+            now = datetime.now(UTC)
             answers = [
                 Visit(request, stored, enrolment, now.timestamp())
                 if (stored := hosts.get(host_id)) and (enrolment or is_recognised(request, stored))

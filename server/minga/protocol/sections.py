@@ -16,7 +16,7 @@ MAX_RESULTS = 1000
 """Read from one request. The client repeats the others, as they go unacknowledged."""
 
 _ROOT_START, _ROOT_END = b"<scheduler_request>", b"</scheduler_request>"
-_FIRST_RESULT = re.compile(rb"<result>(?=\s*<name>)")
+_FIRST_RESULT = re.compile(rb"<result>(?=\s*<name>[^<]*</name>\s*<)")
 _BETWEEN_RESULTS = re.compile(rb"</result>\s*<result>")
 _PASTED_FILES = [
     (b"<%s>" % tag, b"</%s>" % tag) for tag in (b"client_opaque", b"job_log", b"time_stats_log")

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import httpx
 
 from minga.errors import MingaError, NotFoundError, UnavailableError
-from minga.settings import ProjectFolder
+from minga.settings import ProjectFolder, read_toml
 
 Result = TypeVar("Result")
 
@@ -29,7 +29,7 @@ class Transport:
             except MingaError as error:
                 raise MingaError(f"{error}; or, from afar, set MINGA_URL and MINGA_TOKEN") from None
             # The folder's token goes only to the folder's own server.
-            if url and url.lower().rstrip("/") + "/" != folder.settings.url:
+            if url and url.lower().rstrip("/") + "/" != read_toml(folder.settings_file).get("url"):
                 raise MingaError(f"set MINGA_TOKEN to a token of {url}")
             url = folder.settings.local_url
             token = token or folder.admin_token.read_text()

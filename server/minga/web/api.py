@@ -69,7 +69,7 @@ async def put_file(project: Project, request: Request, sha256: Sha256) -> None:
 @router.post("/apps")
 async def publish_app(project: Project, publication: Publication) -> Published:
     async with project.engine.begin() as connection:
-        published = await publish(connection, publication)
+        published = await publish(connection, publication, project.code_sign_key)
     project.scheduler.feeder.reload_next_time()
     return published
 

@@ -4,13 +4,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
+import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response
 from starlette.types import ASGIApp
 
 from minga.db.engine import DATABASE_ERRORS, brief, is_outage
-from minga.db.identity import load_identity
+from minga.db.identity import Identity, load_identity
 from minga.errors import MingaError, NotFoundError, UnavailableError, describe
 from minga.logs import log
 from minga.protocol.accounts import AccountError, AccountFault, render_error
@@ -22,10 +23,28 @@ from minga.web.services import Project, open_services
 _STATUSES: dict[type, int] = {NotFoundError: 404, UnavailableError: 503}
 
 
-def create_app(folder: ProjectFolder) -> ASGIApp:
+def server_config(folder: ProjectFolder, identity: Identity) -> uvicorn.Config:
+    proxies = [str(network) for network in folder.settings.trusted_proxies]
+    return uvicorn.Config(
+        create_app(folder, identity),
+        loop="uvloop",
+        http="httptools",
+        ws="none",
+        lifespan="on",
+        proxy_headers=bool(proxies),
+        forwarded_allow_ips=proxies,
+        # Clients put password hashes in query strings.
+        access_log=False,
+        log_level="warning",
+        server_header=False,
+        timeout_graceful_shutdown=10,
+    )
+
+
+def create_app(folder: ProjectFolder, identity: Identity) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, object]]:
-        async with open_services(folder) as services:
+        async with open_services(folder, identity) as services:
             yield {"services": services, "figures": site.Figures()}
 
     prefix = folder.settings.path.removesuffix("/")
@@ -49,8 +68,7 @@ def create_app(folder: ProjectFolder) -> ASGIApp:
 
 
 async def _health(project: Project) -> dict[str, str]:
-    async with project.engine.connect() as connection:
-        await load_identity(connection)
+    await load_identity(project.engine)
     return {"status": "ready"}
 
 

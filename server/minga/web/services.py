@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from minga.db.engine import Engine, open_engine
-from minga.db.identity import load_identity
+from minga.db.identity import Identity
 from minga.dispatch.scheduler import Scheduler
 from minga.files.blobs import BlobStore
 from minga.files.links import Links
@@ -19,6 +19,7 @@ from minga.settings import ProjectFolder, Settings
 @dataclass(frozen=True)
 class Services:
     settings: Settings
+    code_sign_key: str
     engine: Engine
     blobs: BlobStore
     links: Links
@@ -27,16 +28,22 @@ class Services:
 
 
 @asynccontextmanager
-async def open_services(folder: ProjectFolder) -> AsyncIterator[Services]:
+async def open_services(folder: ProjectFolder, identity: Identity) -> AsyncIterator[Services]:
     """Clients' calls have a pool of their own, so that slow pages cannot starve them."""
     settings = folder.settings
     async with open_engine(folder) as engine, open_engine(folder, lookups_only=True) as hot:
-        async with engine.connect() as connection:
-            identity = await load_identity(connection)
         blobs, links = BlobStore(folder.files), Links(settings.url, identity.secret)
         scheduler = Scheduler(hot, settings, identity, links)
         async with aclosing(scheduler.feeder):
-            yield Services(settings, engine, blobs, links, scheduler, Uploads(hot, blobs, links))
+            yield Services(
+                settings,
+                identity.code_sign_key,
+                engine,
+                blobs,
+                links,
+                scheduler,
+                Uploads(hot, blobs, links),
+            )
 
 
 async def _services(request: Request) -> Services:

@@ -1,0 +1,70 @@
+import asyncio
+import os
+import shutil
+import tempfile
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+
+import asyncpg
+import pytest
+from hypothesis import settings
+
+from minga.db.cluster import ROLE, Cluster, socket_folder
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.server import Server  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=200
+)
+settings.load_profile("seeded")
+
+POSTGRES_BIN = os.environ.get("MINGA_POSTGRES_BIN")
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_settings(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("MINGA_") and name != "MINGA_POSTGRES_BIN":
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def new_database():
+    """Makes empty databases in one real cluster, and returns their URLs."""
+    root = Path(tempfile.mkdtemp(prefix="minga-tests-"))
+    cluster = Cluster(root / "db", Path(POSTGRES_BIN) if POSTGRES_BIN else None)
+    cluster.create()
+    host, numbers = socket_folder(root / "db"), count()
+
+    async def create(name):
+        connection = await asyncpg.connect(host=host, user=ROLE, database="postgres")
+        await connection.execute(f"CREATE DATABASE {name}")
+        await connection.close()
+        return f"postgresql://{ROLE}@/{name}?host={host}"
+
+    with cluster.running():
+        yield lambda: asyncio.run(create(f"test{next(numbers)}"))
+    shutil.rmtree(root)
+
+
+@pytest.fixture
+def start_server(new_database, tmp_path):
+    """Starts a project in this process, with no duties running. It must pass `check` at the end."""
+    with ExitStack() as stack:
+
+        def start(**options):
+            folder = Path(tempfile.mkdtemp(dir=tmp_path))
+            return stack.enter_context(Server(folder, new_database(), **options))
+
+        yield start
+
+
+@pytest.fixture
+def server(start_server):
+    """A project with the app `upper`, and no limits."""
+    server = start_server()
+    server.add_app()
+    return server

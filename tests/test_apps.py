@@ -1,0 +1,115 @@
+import pytest
+
+from minga import MingaError
+from minga.apps.folder import read_app
+from minga.apps.plan_classes import PlanClass, find_plan_class, unmet_need, usage
+from minga.apps.signing import SigningKey, is_signed
+from minga.protocol.request_parser import parse_request
+from minga.protocol.resources import Resource
+from minga.units import DAY, GB, MB
+from tests.support.server import LINUX, write_app
+from tests.test_request_parser import capture
+
+KEY = SigningKey.generate()
+
+
+def test_a_plain_program_goes_with_the_launcher_and_real_files(server):
+    server.submit()
+    client = server.client()
+    reply = client.call(cpu=1)
+    [task] = reply.tasks
+    assert {file.open_name: file.is_main for file in task.program_files} == {
+        "run": False,
+        "minga_launcher.json": False,
+        "minga_launcher": True,
+    }
+    for file in task.program_files:
+        assert client.download(file)
+        assert is_signed(reply["code_sign_key"], file["md5_cksum"], file["file_signature"])
+    assert len(reply.root.findall("*/file_ref/copy_file")) == 4
+
+
+def test_a_program_that_links_boinc_runs_directly(start_server):
+    server = start_server()
+    server.add_app(program="\0API_VERSION_8.1.0\0", toml="fraction_done_exact = true")
+    server.submit()
+    reply = server.client().call(cpu=1)
+    assert [(file.open_name, file.is_main) for file in reply.tasks[0].program_files] == [
+        ("run", True)
+    ]
+    assert (reply["app_version/api_version"], reply["app/fraction_done_exact"]) == ("8.1.0", "1")
+    assert (reply.root.findall("*/file_ref/copy_file"), reply.tasks[0].command_line) == ([], " ")
+
+
+def test_publishing_again_takes_new_settings_but_never_changes_a_version(server):
+    assert server.add_app(toml="quorum = 3").unchanged == [f"1.00/{LINUX}"]
+    with pytest.raises(MingaError, match="higher version number"):
+        server.add_app([f"0.9/{LINUX}", f"1.0/{LINUX}"], toml="quorum = 1", program="changed")
+    assert server.project.app("upper").quorum == 3
+    assert server.sql("SELECT number FROM versions WHERE number > 0") == [(100,)]
+
+
+def test_files_signed_with_another_key_are_refused(server, tmp_path):
+    (tmp_path / "other.pem").write_text(KEY.pem())
+    with pytest.raises(MingaError, match="signed with another key"):
+        server.project.add_app(write_app(tmp_path / "app", name="new"), tmp_path / "other.pem")
+
+
+def test_a_misspelt_plan_class_is_named(server):
+    with pytest.raises(MingaError, match="did you mean 'opencl_nvidia'"):
+        server.add_app([f"2.0/{LINUX}__opencl_nvida"])
+
+
+def test_a_folder_is_read_as_people_leave_it(tmp_path):
+    toml = '[job]\nmemory = "1.5gb"\ndisk = 1048576\ndeadline = "36 Hours"'
+    folder = write_app(tmp_path, ["1.5/unix", f"1.5/{LINUX}"], toml)
+    (folder / "1.5/.DS_Store").touch()
+    (folder / f"1.5/{LINUX}/run").chmod(0o755)
+    (folder / f"1.5/{LINUX}/data").mkdir()
+    (folder / f"1.5/{LINUX}/data/table.txt").touch()
+    publication, _ = read_app(folder, KEY)
+    job = publication.manifest.job
+    assert (job.memory, job.disk, job.deadline) == (1.5 * GB, MB, 1.5 * DAY)
+    files = {version.label: len(version.files) for version in publication.versions}
+    assert (len(files), files[f"1.05/{LINUX}"], files["1.05/arm64-apple-darwin"]) == (4, 4, 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"toml": "quorom = 2"}, "unknown key 'quorom'"),
+        ({"toml": "quorum = "}, "not valid TOML"),
+        ({"toml": '[job]\nmemory = "lots"'}, "job.memory: cannot read 'lots'"),
+        ({"toml": 'inputs = ["../x"]'}, "cannot name a file"),
+        ({"toml": 'inputs = ["RUN"]'}, "are named 'run'"),
+        ({"toml": 'outputs = ["stderr.txt"]'}, "keeps its own"),
+        ({"toml": 'main = "other"'}, "set main in app.toml to one of run"),
+        ({"name": "a<b"}, "ASCII letters"),
+        ({"versions": ["1.0/linux"]}, "no client reports the platform 'linux'"),
+        ({"versions": ["1.0.3/unix"]}, "not a version number"),
+        ({"versions": ["1.05/unix", "1.5/unix"]}, "the same version"),
+        ({"versions": ["v1/unix"]}, "has no versions"),
+        ({"program": "#!/bin/sh\r\ntrue\r\n"}, "Windows line ends"),
+    ],
+)
+def test_a_mistake_in_a_folder_is_named(tmp_path, options, said):
+    with pytest.raises(MingaError, match=said):
+        read_app(write_app(tmp_path, **options), KEY)
+
+
+def test_the_built_in_classes_accept_todays_cards():
+    profile = parse_request(capture("8.3_gpu_first_contact")).profile
+    nvidia, amd = profile.gpu(Resource.NVIDIA), profile.gpu(Resource.AMD)
+    for name, gpu in [("cuda", nvidia), ("opencl_nvidia_300", nvidia), ("opencl_ati_101", amd)]:
+        assert unmet_need(find_plan_class(name), profile, gpu) is None
+    assert unmet_need(find_plan_class("opencl_amd_300"), profile, amd) == "OpenCL 3.0 or later"
+    nvidia.cuda_version = 0
+    assert unmet_need(find_plan_class("cuda"), profile, nvidia) == "a driver with CUDA"
+
+
+def test_a_gpu_versions_speed_and_cpu_share():
+    profile = parse_request(capture("8.3_gpu_first_contact")).profile
+    gpu = profile.gpus[0]
+    profile.cpu_flops, gpu.peak_flops = 4e9, 1e12
+    use = usage(PlanClass(Resource.NVIDIA), profile, gpu, None, None)
+    assert use == pytest.approx((0.9653, 1, 3.861e10, 1.00386e12), rel=1e-4)

@@ -1,0 +1,119 @@
+"""Two web and two duty processes under load, while replies are lost and processes are killed."""
+
+import os
+import random
+import signal
+import threading
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import httpx
+
+from minga import MingaError, Project
+from minga.sdk.transport import patiently
+from minga.settings import Limits, ProjectFolder
+from minga.simulation.client import SimulatedClient, create_account
+from minga.simulation.messages import Finished, Machine
+from tests.support.processes import Commands, free_port
+from tests.support.server import write_app
+
+JOBS = int(os.environ.get("FAULT_TEST_JOBS", 600))
+NO_LIMITS = {f"MINGA_LIMITS__{name.upper()}": "0" for name in Limits.model_fields}
+
+
+class Fleet:
+    def __init__(self):
+        self.stop = threading.Event()
+        self.sent_to = defaultdict(set)
+        self.acknowledged = set()
+
+    def work(self, client, seed):
+        chance = random.Random(seed)
+        while not self.stop.is_set():
+            try:
+                self._step(client, chance)
+            except (httpx.TransportError, MingaError):
+                time.sleep(0.05)
+
+    def _step(self, client, chance):
+        for task in list(client.held.values()):
+            if chance.random() < 0.02:
+                client.finish(Finished(task, exit_status=1, state=3), {})
+            else:
+                answer = task.command_line.split()[0] if chance.random() > 0.03 else task.name
+                client.finish(Finished(task), {"out": answer.encode()})
+        request = client.request(cpu=2)
+        for _ in range(chance.choice([1, 1, 1, 2])):
+            reply = client.send(request)
+            self.acknowledged.update(reply.acknowledged)
+            for task in reply.tasks:
+                self.sent_to[task.name].add(client.host_id)
+        if chance.random() > 0.1:
+            client.accept(reply)
+        if not reply.tasks:
+            time.sleep(0.1)
+
+
+def workers(up):
+    children = Path(f"/proc/{up.pid}/task/{up.pid}/children").read_text().split()
+    return [
+        int(pid) for pid in children if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()
+    ]
+
+
+def test_nothing_is_lost_or_doubled_through_kills_and_repeats(tmp_path):
+    url = f"http://127.0.0.1:{free_port()}/"
+    minga, folder = Commands(tmp_path / "project", **NO_LIMITS), ProjectFolder(tmp_path / "project")
+    minga("init", folder.root, "--url", url)
+    project, fleet, chance = Project(url, folder.admin_token.read_text()), Fleet(), random.Random(7)
+
+    with ExitStack() as stack:
+        log = stack.enter_context((tmp_path / "log").open("a"))
+        ups = [
+            stack.enter_context(minga.up("--role", role, "--workers", "2", stderr=log))
+            for role in ("web", "duties")
+        ]
+        patiently(project.status)
+        project.add_app(write_app(tmp_path / "app", toml="inputs = []"), folder.signing_key)
+        batch = project.submit("upper", ({"name": n, "args": n} for n in range(JOBS)))
+        keys = [create_account(url, "v", f"v{n}@example.org") for n in range(8)]
+        clients = [SimulatedClient(url, key, Machine()) for key in keys * 2]
+        for client in clients:
+            client.call()
+
+        pool = stack.enter_context(ThreadPoolExecutor(len(clients)))
+        stack.callback(fleet.stop.set)
+        working = [pool.submit(fleet.work, client, n) for n, client in enumerate(clients)]
+        kills, give_up_at = 0, time.monotonic() + 120 + JOBS / 10
+        while (ended := patiently(project.status).jobs.ended) < JOBS:
+            assert time.monotonic() < give_up_at
+            time.sleep(0.1)
+            if ended > (kills + 1) * JOBS / 10:
+                kills += 1
+                with suppress(ProcessLookupError, FileNotFoundError, IndexError):
+                    if kills % 4:
+                        os.kill(chance.choice(workers(ups[kills % 2])), signal.SIGKILL)
+                    else:
+                        # PostgreSQL then stops as it does in a crash, and recovers from its log.
+                        pid = (folder.database / "data/postmaster.pid").read_text().split()[0]
+                        os.kill(int(pid), signal.SIGQUIT)
+        fleet.stop.set()
+        for each in working:
+            each.result()
+
+        assert kills >= 4
+        jobs = patiently(lambda: batch.fetch(tmp_path / "out"))
+        done = [job.name for job in jobs if job.state == "done"]
+        assert len(done) > 0.99 * JOBS
+        assert all((tmp_path / "out" / name / "out").read_text() == name for name in done)
+        tasks = {task.name: task for job in jobs for task in project.job(job.name).tasks}
+        assert all(tasks[name].reported_at for name in fleet.acknowledged)
+        assert not any(task.state == "incomplete" for task in tasks.values())
+        assert all(hosts == {tasks[name].host} for name, hosts in fleet.sent_to.items())
+        minga("check")
+
+    assert "deadlock" not in (folder.database / "postgres.log").read_text()
+    assert "Traceback" not in (tmp_path / "log").read_text()

@@ -1,0 +1,135 @@
+import random
+import re
+import socket
+
+import pytest
+
+from minga.simulation.messages import Finished, md5_of, write_upload
+from tests.support.server import eventually, finish
+
+CONTENT = random.Random(1).randbytes(300_000)
+
+
+@pytest.fixture
+def client(server):
+    server.submit(disk="1 MB")
+    client = server.client(server.admin.weak_key)
+    client.call(cpu=1)
+    return client
+
+
+@pytest.fixture
+def task(client):
+    [task] = client.held.values()
+    return task
+
+
+def status(server, body):
+    response = server.http.post("file_upload_handler", content=body)
+    assert response.status_code == 200
+    return int(re.search(r"<status>(-?\d)", response.text)[1])
+
+
+def size_held(server, name):
+    query = f"<data_server_request>\n<get_file_size>{name}</get_file_size>\n</data_server_request>"
+    return int(
+        re.search(r"<file_size>(\d+)", server.http.post("file_upload_handler", content=query).text)[
+            1
+        ]
+    )
+
+
+def accepted(server, client, task):
+    client.finish(Finished(task), {})
+    client.call(), server.run("credit")
+    return next(server.project.batch("b").ended()).output("out").read_bytes()
+
+
+def test_a_download_resumes_and_is_never_encoded(server, task):
+    url = task.inputs[0]["download_url"]
+    response = server.http.get(url, headers={"range": "bytes=2-", "accept-encoding": "gzip"})
+    assert (response.status_code, response.content) == (206, b"llo")
+    assert "content-encoding" not in response.headers
+
+
+def test_a_download_that_is_away_for_now_is_a_passing_fault(server, task):
+    blobs = server.folder.files / "blobs"
+    moved = blobs.rename(blobs.with_name("away"))
+    assert server.http.get(task.inputs[0]["download_url"]).status_code == 503
+    moved.rename(blobs)
+
+
+def test_an_output_cannot_be_downloaded(server, client, task):
+    finish(client, b"secret")
+    [(sha256,)] = server.sql("SELECT sha256 FROM files JOIN outputs ON file_id = id")
+    other_files_url = task.inputs[0]["download_url"]
+    assert server.http.get(other_files_url[:-64] + sha256).status_code == 404
+    assert server.http.get("api/outputs/1/0").status_code == 401
+
+
+def test_a_broken_upload_resumes_where_it_stopped(server, client, task):
+    [file] = task.outputs
+    body = write_upload(file, CONTENT)
+    with socket.create_connection(server.listener.getsockname()) as connection:
+        head = (
+            f"POST /file_upload_handler HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n"
+        )
+        connection.sendall(head.encode() + body[:-100_000])
+        eventually(lambda: size_held(server, file["name"]) == 200_000)
+        assert status(server, body) == 1
+    assert status(server, write_upload(file, CONTENT, offset=250_000)) == 1
+    eventually(lambda: status(server, write_upload(file, CONTENT, offset=200_000)) == 0)
+    assert size_held(server, file["name"]) == 300_000
+    assert accepted(server, client, task) == CONTENT
+    assert list((server.folder.files / "incoming").iterdir()) == []
+
+
+def test_damaged_data_is_dropped_and_asked_for_again(server, task):
+    [file] = task.outputs
+    for body in (write_upload(file, CONTENT)[:-1] + b"?", write_upload(file, CONTENT) + b"more"):
+        assert (status(server, body), size_held(server, file["name"])) == (1, 0)
+    assert server.sql("SELECT * FROM outputs") == []
+
+
+def test_only_what_the_ticket_names_may_be_uploaded(server, task):
+    [file] = task.outputs
+    body = write_upload(file, b"x")
+    for old, new in [
+        (file["xml_signature"], "0" * 32),
+        (file["max_nbytes"], "999999999"),
+        (file["name"], file["name"][:-1] + "1"),
+        (file["name"], "../../minga.toml"),
+    ]:
+        assert status(server, body.replace(old.encode(), new.encode())) == -1
+    assert status(server, write_upload(file, bytes(2**20 + 1))) == -1
+    assert size_held(server, "../../minga.toml") == 0
+    assert status(server, b"junk") == status(server, b"junk" * 9000) == 1
+    assert list((server.folder.files / "incoming").iterdir()) == []
+
+
+@pytest.mark.parametrize("content", [b"", b"<data>\n</data_server_request>"])
+def test_an_upload_may_be_repeated_and_hold_anything(server, client, task, content):
+    assert [status(server, write_upload(task.outputs[0], content)) for _ in range(2)] == [0, 0]
+    assert accepted(server, client, task) == content
+
+
+def test_an_output_is_frozen_once_reported(server, client, task):
+    finish(client), client.call()
+    assert status(server, write_upload(task.outputs[0], b"swapped")) == 0
+    server.run("credit")
+    assert server.sql("SELECT md5 FROM files JOIN outputs ON file_id = id") == [(md5_of(b"HELLO"),)]
+
+
+def test_a_task_that_is_sent_again_starts_with_no_outputs(server, client, task):
+    assert status(server, write_upload(task.outputs[0], CONTENT)) == 0
+    client.held.clear()
+    client.call()
+    assert size_held(server, task.outputs[0]["name"]) == 0
+
+
+def test_a_disk_fault_is_a_passing_one(server, task):
+    incoming = server.folder.files / "incoming"
+    incoming.rmdir()
+    assert status(server, write_upload(task.outputs[0], b"x")) == 1
+    incoming.mkdir()
+    assert status(server, write_upload(task.outputs[0], b"x")) == 0
