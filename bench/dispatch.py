@@ -21,6 +21,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from fleet_load import core_busy_seconds
 from sqlalchemy import text
 
 from minga import Project
@@ -98,7 +99,17 @@ def long_transaction(folder: ProjectFolder) -> Iterator[None]:
         holder.join()
 
 
+def wait_for_quiet() -> None:
+    """Let one server's housekeeping finish, so that it does not run in the other's turn."""
+    for _ in range(60):
+        before = core_busy_seconds()[f"cpu{SERVER_CPU}"]
+        time.sleep(2)
+        if core_busy_seconds()[f"cpu{SERVER_CPU}"] - before < 0.2:
+            return
+
+
 def run_load(url: str, state: Path, args: argparse.Namespace) -> Report:
+    wait_for_quiet()
     command = pinned(
         LOAD_CPU,
         Path(__file__).with_name("fleet_load.py"),

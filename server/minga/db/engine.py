@@ -74,6 +74,8 @@ async def open_engine(
     engine = create_async_engine(
         "postgresql+asyncpg://",
         async_creator=partial(asyncpg.connect, **arguments, server_settings=session, timeout=10),
+        # The connection used last has the warmest caches.
+        pool_use_lifo=True,
         hide_parameters=True,
         json_serializer=lambda value: orjson.dumps(value).decode(),
         json_deserializer=orjson.loads,
