@@ -169,3 +169,25 @@ def test_another_volunteers_host_id_and_tasks_are_out_of_reach(server):
     reply = other.call()
     assert (reply["hostid"], reply.acknowledged) == ("2", [task.name])
     assert server.states() == ["running"]
+
+
+def test_a_volunteers_other_host_can_deliver_a_task_but_not_spoil_it(server):
+    server.submit()
+    owner = server.client(name="owner")
+    other = server.client(owner.key, name="other")
+    [task] = owner.call(cpu=1).tasks
+    for output, details in [(None, {"state": 3}), (None, {}), (b"HELLO", {})]:
+        assert server.states() == ["running"]
+        other.held[task.name] = task
+        finish(other, output, **details)
+        assert other.call().acknowledged == [task.name]
+    assert server.states() == ["returned"]
+
+
+def test_a_host_that_attaches_again_keeps_its_record_and_its_tasks_are_replaced(server):
+    server.submit()
+    client = server.client()
+    client.call(cpu=1)
+    client.host_id, client.seqno, client.held = 0, 0, {}
+    reply = client.call()
+    assert (reply["hostid"], reply.tasks, server.states()) == ("1", [], ["lost"])

@@ -230,3 +230,11 @@ def test_one_call_that_the_database_rejects_harms_no_other(server):
         replies = list(pool.map(lambda client: client.call(cpu=2), clients))
     assert [len(reply.tasks) for reply in replies] == [0] + [2] * 7
     assert replies[0].root.find("project_is_down") is not None
+
+
+def test_jobs_with_far_too_low_an_estimate_do_not_shut_a_host_out(server):
+    laptop = server.client(server.admin.weak_key, cpus=12)
+    server.submit(12, batch="smoke", flops=1e3)
+    compute(laptop, tasks=12), server.run("credit")
+    server.submit(20)
+    assert len(laptop.call(cpu=12).tasks) == 12

@@ -1,6 +1,7 @@
 """The launcher in a slot, with this test in the place of the client."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -14,7 +15,8 @@ from minga.launcher import launch
 from tests.support.processes import running
 from tests.support.server import eventually
 
-BEATING = "#!/bin/sh\n(while :; do echo x >> beat; sleep 0.02; done) &\nwait\n"
+LOOP = "while :; do echo x >> beat; sleep 0.02; done"
+BEATING = f"#!/bin/sh\n({LOOP}) &\nwait\n"
 
 
 @pytest.fixture
@@ -112,3 +114,22 @@ def test_however_the_launcher_ends_its_program_ends_unfinished(start, tmp_path, 
     assert launcher.wait(10) == status
     eventually(lambda: not is_beating(tmp_path), 10)
     assert not (tmp_path / "boinc_finish_called").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says who is whose child")
+def test_a_child_in_a_group_of_its_own_is_suspended_and_ended_too(start, tmp_path):
+    launcher = start(f"#!/bin/sh\ntimeout 60 sh -c '{LOOP}'\ntrue\n")
+    eventually((tmp_path / "beat").exists)
+    tell(tmp_path, b"<suspend/>")
+    eventually(lambda: not is_beating(tmp_path))
+    tell(tmp_path, b"<abort/>")
+    assert launcher.wait(10) == 194
+    assert not is_beating(tmp_path)
+
+
+def test_a_program_that_exits_politely_at_shutdown_has_not_finished(start, tmp_path):
+    launcher = start(f"#!/bin/sh\ntrap 'exit 0' TERM\necho $$ > pid\n{LOOP}\n")
+    eventually((tmp_path / "beat").exists)
+    os.killpg(int((tmp_path / "pid").read_text()), signal.SIGTERM)
+    launcher.terminate()
+    assert (launcher.wait(10), (tmp_path / "boinc_finish_called").exists()) == (0, False)

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -73,8 +74,9 @@ def test_a_job_fails_only_once_nothing_is_running():
     assert decide(*"ABCDEF").failure == "6 results came back, and too few of them agree"
 
 
-def test_one_volunteers_errors_cannot_fail_a_job():
-    twice = [replace(task, volunteer_id=7) for task in tasks("error", "error")]
+@pytest.mark.parametrize("ending", ["error", "aborted", "timed_out", "lost"])
+def test_one_volunteer_cannot_fail_a_job(ending):
+    twice = [replace(task, volunteer_id=7) for task in tasks(ending, ending)]
     assert advance(Job(JobState.OPEN, 2), twice).barred == [7]
     assert advance(Job(JobState.OPEN, 2), twice[:1]).barred == []
 

@@ -120,11 +120,20 @@ def test_an_output_is_frozen_once_reported(server, client, task):
     assert server.sql("SELECT md5 FROM files JOIN outputs ON file_id = id") == [(md5_of(b"HELLO"),)]
 
 
-def test_a_task_that_is_sent_again_starts_with_no_outputs(server, client, task):
-    assert status(server, write_upload(task.outputs[0], CONTENT)) == 0
-    client.held.clear()
-    client.call()
-    assert size_held(server, task.outputs[0]["name"]) == 0
+def test_a_task_that_only_seemed_lost_keeps_its_upload(server, client, task):
+    old_request = client.request()
+    finish(client)
+    assert len(client.send(old_request.replace(task.name.encode(), b"")).tasks) == 1
+    client.call(), server.run("credit")
+    assert server.states() == ["valid"]
+
+
+def test_a_second_run_is_not_stuck_behind_the_first_runs_output(server, client, task):
+    [file] = task.outputs
+    assert status(server, write_upload(file, bytes(9000))) == 0
+    assert status(server, write_upload(file, CONTENT, size_held(server, file["name"]))) == 1
+    assert status(server, write_upload(file, CONTENT, size_held(server, file["name"]))) == 0
+    assert accepted(server, client, task) == CONTENT
 
 
 def test_a_disk_fault_is_a_passing_one(server, task):

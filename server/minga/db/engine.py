@@ -29,6 +29,9 @@ _LOOKUPS_ONLY = {
     "enable_material": "off",
     "enable_memoize": "off",
     "enable_sort": "off",
+    # A frozen process must not hold up the others for long.
+    "lock_timeout": "5s",
+    "idle_in_transaction_session_timeout": "2min",
 }
 DATABASE_ERRORS = (exc.DBAPIError, exc.TimeoutError, asyncpg.PostgresError, OSError)
 _OUTAGE_STATES = ("08", "28", "3D", "53", "57")
@@ -95,6 +98,11 @@ def is_outage(error: BaseException) -> bool:
     return isinstance(error, OSError | exc.TimeoutError) or str(
         getattr(error, "sqlstate", "")
     ).startswith(_OUTAGE_STATES)
+
+
+def is_contention(error: BaseException) -> bool:
+    """A deadlock or a lock that was not granted in time, which is no fault of the row."""
+    return getattr(getattr(error, "orig", None), "sqlstate", None) in ("40P01", "55P03")
 
 
 def brief(error: BaseException) -> str:

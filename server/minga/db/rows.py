@@ -25,6 +25,11 @@ class Rows:
         return dict(zip(self._parameters, columns, strict=True))
 
 
+def array_text(numbers: Iterable[int]) -> str:
+    """An array for one cell of `Rows`, which the statement casts. `unnest` would flatten a list."""
+    return f"{{{','.join(map(str, numbers))}}}"
+
+
 def same(indexed_column: str, value: str) -> str:
     """An equality that the planner can meet only by looking each value up in the index.
 

@@ -34,7 +34,7 @@ class Host:
     demands: dict[Resource, Demand]
     in_progress: dict[Resource, int]
     held_jobs: set[int]
-    """Jobs of which the client has a task, even one that the server has given up on."""
+    """Jobs of which the client has a task that the server has given up on."""
     standings: dict[int, Standing]
     sent_today: dict[int, int]
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sqlalchemy import text
 
 from minga.db.engine import Connection
-from minga.db.rows import Rows, same
+from minga.db.rows import Rows, array_text, same
 from minga.db.states import COUNTING, REPORTABLE, TaskState, sql_list
 from minga.dispatch.host import Running
 from minga.dispatch.planner import Placement
@@ -73,11 +73,13 @@ _LOCK_HOSTS = text("""
 
 _REPORTS = Rows(
     "report",
-    """job_id bigint, attempt smallint, volunteer_id integer, state task_state, exit_status integer,
-    cpu_time float8, elapsed_time float8, peak_working_set bigint, peak_swap bigint,
-    peak_disk bigint, reported_outputs text, stderr text""",
+    """job_id bigint, attempt smallint, host_id integer, volunteer_id integer, state task_state,
+    exit_status integer, cpu_time float8, elapsed_time float8, peak_working_set bigint,
+    peak_swap bigint, peak_disk bigint, reported_outputs text, stderr text""",
 )
 _CALLERS = Rows("caller", "host_id integer, running_since timestamptz")
+# Another host of the same volunteer, such as a restored client, may report a task only as finished
+# and uploaded. So neither its errors nor a log that imitates a report can undo the owner's work.
 # The SELECT sees the tasks as they were before the reports.
 _REPORT_AND_LIST = text(f"""
     WITH reported AS (
@@ -96,6 +98,13 @@ _REPORT_AND_LIST = text(f"""
         FROM {_REPORTS}
         WHERE {same("tasks.job_id", "report.job_id")} AND tasks.attempt = report.attempt
             AND tasks.volunteer_id = report.volunteer_id AND tasks.state IN {sql_list(REPORTABLE)}
+            AND (tasks.host_id = report.host_id OR report.state = 'returned' AND (
+                SELECT count(*) FROM outputs
+                WHERE job_id = tasks.job_id AND attempt = tasks.attempt
+            ) = (
+                SELECT (SELECT cardinality(outputs) FROM batches WHERE id = batch_id) FROM jobs
+                WHERE id = tasks.job_id
+            ))
         RETURNING tasks.job_id
     ), listed AS (
         INSERT INTO reviews (job_id, due_at) SELECT job_id, :now FROM reported
@@ -145,7 +154,6 @@ _SAVE = text(f"""
 """)
 
 _LOST = Rows("lost", "job_id bigint, attempt smallint, deadline_at float8")
-# What an earlier run uploaded must not pass for the outputs of the next.
 _SETTLE_LOST = text(f"""
     WITH settled AS (
         UPDATE tasks SET
@@ -154,11 +162,7 @@ _SETTLE_LOST = text(f"""
         FROM {_LOST}
         WHERE {same("tasks.job_id", "lost.job_id")} AND tasks.attempt = lost.attempt
             AND COALESCE(tasks.state = 'running', false)
-        RETURNING tasks.job_id, tasks.attempt, tasks.state
-    ), cleared AS (
-        DELETE FROM outputs USING settled
-        WHERE {same("outputs.job_id", "settled.job_id")} AND outputs.attempt = settled.attempt
-            AND settled.state = 'running'
+        RETURNING tasks.job_id, tasks.state
     )
     INSERT INTO reviews (job_id, due_at) SELECT job_id, :now FROM settled WHERE state = 'lost'
 """)
@@ -169,7 +173,7 @@ async def lock_hosts(connection: Connection, ids: list[int]) -> dict[int, Stored
     return {row[0]: StoredHost(*row) for row in rows.all()}
 
 
-def report_row(key: TaskKey, volunteer_id: int, report: Report) -> tuple[object, ...]:
+def report_row(key: TaskKey, host: StoredHost, report: Report) -> tuple[object, ...]:
     if report.is_success:
         state = TaskState.RETURNED
     else:
@@ -181,7 +185,8 @@ def report_row(key: TaskKey, volunteer_id: int, report: Report) -> tuple[object,
     ]
     return (
         *key,
-        volunteer_id,
+        host.id,
+        host.volunteer_id,
         state,
         report.exit_status,
         report.cpu_time,
@@ -249,7 +254,7 @@ async def save(
     used_up, started = [], []
     for job in taken:
         if job.copies:
-            barred = f"{{{','.join(map(str, job.barred))}}}"
+            barred = array_text(job.barred)
             started.append((job.id, job.copies, job.attempts, job.barred[0], barred))
         else:
             used_up.append(job.id)

@@ -30,6 +30,9 @@ class Offer:
     """Seconds of computing for each FLOP of a job."""
     wall_pace: float
     """The same on the clock, given how much of the time the host computes."""
+    hopeful_pace: float
+    """`wall_pace`, or the benchmark's if that is quicker. An idle device is judged by this, since a
+    host that was measured on jobs with too low an estimate could never prove itself again."""
 
 
 def offers_for(
@@ -139,5 +142,6 @@ def _timed(host: Host, version_id: int, run: VersionToRun, use: Usage) -> Offer:
         pace = max(standing.pace, pace / MAX_SPEED_UP)
     time = host.availability
     share = time.on_frac * (time.gpu_active_frac if use.gpus else time.active_frac)
-    wall_pace = pace / max(share, MIN_AVAILABILITY)
-    return Offer(version_id, run, use.gpus or use.cpus, use.peak_flops, pace, wall_pace)
+    share = max(share, MIN_AVAILABILITY)
+    hopeful = min(pace, 1 / use.flops) / share
+    return Offer(version_id, run, use.gpus or use.cpus, use.peak_flops, pace, pace / share, hopeful)

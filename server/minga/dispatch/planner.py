@@ -100,7 +100,7 @@ class Planner:
             or version.platform not in host.profile.platforms
             or job.memory > host.profile.usable_memory
             or job.disk > self._disk
-            or self._now + job.flops * offer.wall_pace > deadline_at
+            or self._now + job.flops * offer.hopeful_pace > deadline_at
         ):
             return False
         self._disk -= job.disk
@@ -162,7 +162,8 @@ class Planner:
             if refusal := self._judge(lane, offer, budget, wait):
                 return self._refuse(refusal)
             memory = host.profile.usable_memory
-            fit = Fit(host.volunteer_id, host.held_jobs, memory, self._disk, wait, offer.wall_pace)
+            pace = offer.wall_pace if wait else offer.hopeful_pace
+            fit = Fit(host.volunteer_id, host.held_jobs, memory, self._disk, wait, pace)
             if job := stock.take(lane, host.id, fit, alone=host.is_trusted):
                 self._place(lane, job, offer, budget)
             elif lane.sole_holder == host.volunteer_id or stock.is_searched_out(lane, host.id):
@@ -178,7 +179,9 @@ class Planner:
             return Refusal(Rule.MEMORY, resource, app, needs.memory, host.profile.usable_memory)
         if needs.disk > self._disk:
             return Refusal(Rule.DISK, resource, app, needs.disk, self._disk)
-        if (finish := wait + needs.flops * offer.wall_pace) > needs.deadline:
+        if (
+            finish := wait + needs.flops * (offer.wall_pace if wait else offer.hopeful_pace)
+        ) > needs.deadline:
             return Refusal(Rule.DEADLINE, resource, app, finish, needs.deadline)
         if base := self._limits.daily_quota:
             standing = host.standings.get(offer.version_id)

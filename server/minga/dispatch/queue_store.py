@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import text
 
 from minga.db.engine import Connection
-from minga.db.rows import Rows
+from minga.db.rows import Rows, array_text
 from minga.db.states import COUNTING, sql_list
 from minga.dispatch.stock import Claim, QueuedJob, Want
 from minga.files.blobs import Blob
@@ -58,14 +58,14 @@ _CLAIM = text(
 _SEARCHES = Rows(
     "asked",
     """number integer, lane_id integer, fresh_from bigint, rows integer, volunteer_id integer,
-    memory float8, disk float8, wait float8, wall_pace float8""",
+    memory float8, disk float8, wait float8, wall_pace float8, held_jobs text""",
 )
 _FITS = """
     job_id <> ALL(:claimed) AND asked.volunteer_id <> ALL(barred) AND (
         SELECT memory <= asked.memory AND disk <= asked.disk
             AND asked.wait + flops * asked.wall_pace <= deadline
         FROM jobs WHERE id = queue.job_id
-    )
+    ) AND job_id <> ALL(CAST(asked.held_jobs AS bigint[]))
 """
 # The two ranges of holders pass over the volunteer's own jobs without reading them.
 _SEARCH = text(
@@ -104,7 +104,15 @@ async def search(
     connection: Connection, wants: Sequence[Want], claimed: list[int]
 ) -> list[list[QueuedJob]]:
     asked = _SEARCHES.bind(
-        (number, lane.id, lane.first_fresh, count, fit.volunteer_id, *fit[2:])
+        (
+            number,
+            lane.id,
+            lane.first_fresh,
+            count,
+            fit.volunteer_id,
+            *fit[2:],
+            array_text(fit.held_jobs),
+        )
         for number, (_, lane, count, fit) in enumerate(wants)
     )
     rows = await connection.execute(_SEARCH, asked | {"claimed": claimed})

@@ -133,7 +133,7 @@ async def _resend_lost(
     for visit in visits:
         for task in visit.lost:
             lane_id, job = jobs.get(task.key.job_id, (0, None))
-            is_wanted = lane_id in lanes and not visit.request.refuses_work
+            is_wanted = lane_id in lanes and visit.takes_lost_tasks
             if job and is_wanted and visit.planner.resend(task, lanes[lane_id], job):
                 deadlines[task.key] = visit.planner.plan.resent[-1].deadline_at
             else:

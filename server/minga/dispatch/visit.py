@@ -57,7 +57,7 @@ class Visit:
                     self._postponed.add(key)
                     continue
                 self._reported[key.job_id] = key.attempt
-                rows.append(report_row(key, self.stored.volunteer_id, report))
+                rows.append(report_row(key, self.stored, report))
             self.acknowledged.append(report.name)
         return rows
 
@@ -86,7 +86,7 @@ class Visit:
             availability=request.availability,
             demands={} if is_copy else request.demands,
             in_progress=in_progress,
-            held_jobs={key.job_id for key in held},
+            held_jobs={key.job_id for key in held.difference(task.key for task in running)},
             standings={row[0]: Standing(*row[1:]) for row in stored.standings},
             sent_today=read_sent_today(stored.sent_today, quota_day(stored.id, self.now)),
         )
@@ -95,6 +95,12 @@ class Visit:
             self.planner.refuse_as_too_soon()
         elif self.host.demands:
             self._asked_at = self.now
+
+    @property
+    def takes_lost_tasks(self) -> bool:
+        """A known host that is back without its id has attached again, or is its twin."""
+        is_back = self.enrolment and self.stored.seqno != UNCONFIRMED
+        return not (is_back or self.request.refuses_work)
 
     def give_up(self, task: Running, resource: Resource) -> None:
         self._running.remove(task)

@@ -11,7 +11,7 @@ from minga.apps.store import find_app
 from minga.db.engine import Connection
 from minga.db.events import announce_change
 from minga.db.locks import Lock, acquire
-from minga.db.rows import Rows
+from minga.db.rows import Rows, array_text
 from minga.db.tables import batches
 from minga.errors import MingaError, suggest
 from minga.files import store as file_store
@@ -148,11 +148,11 @@ async def _add(
     for number, (job, needs) in enumerate(zip(jobs, all_needs, strict=True), done + 1):
         if job.inputs.keys() != inputs:
             _check_inputs(job, batch.inputs, number)
-        input_ids = ",".join([str(files[job.inputs[name]][0]) for name in batch.inputs])
+        input_ids = array_text([files[job.inputs[name]][0] for name in batch.inputs])
         name = job.name or f"{batch.name}-{batch.total + number}"
         names.append(name)
         lane_id = lane_ids[buckets[needs]]
-        rows.append((name, lane_id, join_arguments(job.args), f"{{{input_ids}}}", *needs[:4]))
+        rows.append((name, lane_id, join_arguments(job.args), input_ids, *needs[:4]))
 
     parameters = _JOBS.bind(rows) | {"batch_id": batch.id, "quorum": batch.quorum}
     added = set((await connection.scalars(_ADD_JOBS, parameters)).all())

@@ -64,7 +64,7 @@ class Client:
 
 
 class Program:
-    """The app's program and its children, as one process group."""
+    """The app's program and its children, which are followed into other process groups on Linux."""
 
     def __init__(self, command: list[str], environment: dict[str, str]) -> None:
         self._keeper = subprocess.Popen(
@@ -81,12 +81,32 @@ class Program:
             stdout=sys.stderr,
             preexec_fn=os.setpgrp,
         )
+        self._groups = {self._process.pid}
         assert self._keeper.stdin
         self._keeper.stdin.write(b"%d\n" % self._process.pid)
 
+    def _family(self) -> list[list[int]]:
+        """The group, parent and CPU ticks of each living member. macOS has no /proc to tell."""
+        everyone = {}
+        for path in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError, IndexError):
+                fields = path.read_bytes().rpartition(b")")[2].split()
+                ticks = sum(map(int, fields[11:15]))
+                everyone[int(path.parent.name)] = [int(fields[2]), int(fields[1]), ticks]
+        members = [pid for pid, (group, _, _) in everyone.items() if group in self._groups]
+        for member in members:
+            members += [
+                p for p, (_, up, _) in everyone.items() if up == member and p not in members
+            ]
+        family = [everyone[pid] for pid in members]
+        self._groups = {self._process.pid, *(group for group, _, _ in family)} - {os.getpgrp()}
+        return family
+
     def signal(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, number)
+        self._family()
+        for group in self._groups:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, number)
 
     def wait(self, seconds: float) -> int | None:
         try:
@@ -101,13 +121,7 @@ class Program:
         self.signal(signal.SIGKILL)
 
     def cpu_time(self) -> float:
-        """Of the whole group. macOS has no /proc, so there the figure comes at the end."""
-        ticks = 0
-        for path in Path("/proc").glob("[0-9]*/stat"):
-            with contextlib.suppress(OSError, IndexError):
-                fields = path.read_bytes().rpartition(b")")[2].split()
-                if int(fields[2]) == self._process.pid:
-                    ticks += sum(map(int, fields[11:15]))
+        ticks = sum(ticks for _, _, ticks in self._family())
         ended = os.times()
         return ticks / os.sysconf("SC_CLK_TCK") + ended.children_user + ended.children_system
 
@@ -151,7 +165,9 @@ def supervise(program: Program, client: Client) -> int:
         if status is not None:
             program.signal(signal.SIGKILL)
             client.report(program.cpu_time())
-            return finish(status)
+            # At shutdown every process is signalled, and the program may answer by exiting with 0.
+            time.sleep(POLL_INTERVAL)
+            return 0 if signals else finish(status)
         command = client.command()
         if b"<suspend/>" in command:
             program.signal(signal.SIGSTOP)

@@ -33,6 +33,7 @@ MAX_REQUEST_SIZE = 64 * MB
 MAX_DOCUMENT_SIZE = 8 * MB
 """Without logs. A parsed document takes many times the memory of its bytes."""
 MAX_LOG_SIZE = 160_000
+MAX_FIELDS_SIZE = 2000
 MAX_CPUS = 4096
 MAX_GPUS = 64
 MAX_PLATFORMS = 16
@@ -238,7 +239,7 @@ def _reports(results: list[Result], held: set[str]) -> list[Report]:
 def _report(result: Result) -> Report | None:
     fields, log, files = result
     try:
-        values = leaves(parse(b"<result>\n%s\n</result>" % fields[:MAX_LOG_SIZE]), _RESULT)
+        values = leaves(parse(b"<result>\n%s\n</result>" % fields[:MAX_FIELDS_SIZE]), _RESULT)
     except MalformedRequestError:
         return None
     if not (name := text(values, "name")):

@@ -124,7 +124,8 @@ def _ends_inside_log(body: bytes, start: int, unread: int, end: int) -> bool:
 def _split_result(result: bytes) -> Result:
     fields, has_log, rest = result.partition(b"<stderr_out>")
     if not has_log:
-        return Result(fields, b"", fields)
+        fields, _, files = result.partition(b"<file_info>")
+        return Result(fields, b"", files)
     log, closed, files = rest.rpartition(b"</stderr_out>")
     if not closed:
         log, files = rest, b""

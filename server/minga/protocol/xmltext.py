@@ -12,6 +12,7 @@ Element = etree._Element
 Leaves = Mapping[object, str | None]
 
 MAX_TEXT = 255
+MAX_LINES_TO_MEND = 250_000
 
 _PARSER = etree.XMLParser(
     resolve_entities=False, remove_blank_text=True, remove_comments=True, collect_ids=False
@@ -28,6 +29,8 @@ def parse(document: bytes) -> Element:
     try:
         return etree.fromstring(document, _PARSER)
     except etree.XMLSyntaxError:
+        if document.count(b"\n") > MAX_LINES_TO_MEND:
+            raise MalformedRequestError("its XML is broken, and too long to mend") from None
         lines = _FORBIDDEN.sub("", _decode(document)).split("\n")
     try:
         return etree.fromstring("\n".join(map(_escape_value, lines)), _PARSER)

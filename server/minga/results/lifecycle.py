@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from minga.db.states import COUNTING, JobState, TaskState
 
 MAX_ERRORS = 4
-MAX_ERRORS_FOR_EACH_VOLUNTEER = 2
-"""Fewer than MAX_ERRORS, so that one volunteer's broken hosts cannot fail a job."""
+MAX_TRIES_FOR_EACH_VOLUNTEER = 2
+"""Fewer than MAX_ERRORS, so that no one volunteer can fail a job."""
 MAX_TIE_BREAKERS = 4
 MAX_ATTEMPTS = 30
 
@@ -105,9 +105,9 @@ def _retry_or_fail(decision: Decision, quorum: int, tasks: Sequence[Task], retur
 
     if not any(task.is_trusted for task in running):
         decision.copies = max(0, max(quorum, returned + 1) - returned - len(running))
-    errors_by_volunteer = Counter(task.volunteer_id for task in errors if not task.is_trusted)
+    tries = Counter(
+        task.volunteer_id for task, state in states if not (task.is_trusted or state in COUNTING)
+    )
     decision.barred = [task.volunteer_id for task, state in states if state in COUNTING] + [
-        volunteer
-        for volunteer, count in errors_by_volunteer.items()
-        if count >= MAX_ERRORS_FOR_EACH_VOLUNTEER
+        volunteer for volunteer, count in tries.items() if count >= MAX_TRIES_FOR_EACH_VOLUNTEER
     ]

@@ -14,9 +14,9 @@ from sqlalchemy import Row, text
 
 from minga.credit.claims import Effort
 from minga.credit.ledger import Award, Work, settle
-from minga.db.engine import Connection, Engine, brief, is_outage
+from minga.db.engine import Connection, Engine, brief, is_contention, is_outage
 from minga.db.events import announce_retries
-from minga.db.rows import Rows, same
+from minga.db.rows import Rows, array_text, same
 from minga.db.states import JobState, TaskState
 from minga.logs import log
 from minga.protocol.names import TaskKey
@@ -107,7 +107,7 @@ async def review_due_jobs(engine: Engine, base_quota: int, now: datetime, limit:
                 await review(connection, set(due), base_quota, now)
             return len(due)
     except Exception as error:
-        if is_outage(error):
+        if is_outage(error) or is_contention(error):
             raise
         log.warning("a pass failed; reviewing its jobs singly", cause=brief(error))
     for count in range(limit):
@@ -124,7 +124,7 @@ async def _review_one(engine: Engine, base_quota: int, now: datetime) -> bool:
             async with connection.begin_nested():
                 await review(connection, due, base_quota, now)
         except Exception as error:
-            if is_outage(error):
+            if is_outage(error) or is_contention(error):
                 raise
             log.exception("a job is set aside", job=due[0])
             await set_aside(connection, due[0], brief(error), now)
@@ -211,9 +211,8 @@ def _decide(
     if not copies and queued:
         changes.dequeued.append(job.id)
     elif copies and not (queued and (queued.copies, set(queued.barred)) == (copies, set(barred))):
-        holder, listed = barred[0] if barred else 0, ",".join(map(str, barred))
-        attempts = tasks[-1].attempt + 1
-        changes.queued.append((job.id, job.lane_id, copies, attempts, holder, f"{{{listed}}}"))
+        holder, attempts = barred[0] if barred else 0, tasks[-1].attempt + 1
+        changes.queued.append((job.id, job.lane_id, copies, attempts, holder, array_text(barred)))
 
 
 async def _end_jobs(

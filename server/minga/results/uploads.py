@@ -46,6 +46,14 @@ _STORED_SIZE = text("""
     SELECT (SELECT size FROM files WHERE id = file_id) FROM outputs
     WHERE job_id = :job_id AND attempt = :attempt AND position = :position
 """)
+_FORGET = text(f"""
+    DELETE FROM outputs WHERE job_id = :job_id AND attempt = :attempt AND position = :position
+        AND (SELECT md5 FROM files WHERE id = file_id) <> :md5 AND EXISTS (
+            SELECT FROM tasks WHERE job_id = :job_id AND attempt = :attempt
+                AND state IN {sql_list(REPORTABLE)}
+            FOR SHARE
+        )
+""")
 
 
 class Uploads:
@@ -72,6 +80,12 @@ class Uploads:
             raise MingaError("this project issued no such ticket")
         if head.size > head.max_size:
             raise MingaError(f"the file has {head.size} bytes, and the limit is {head.max_size}")
+        if head.offset > staged_size(self._blobs, head.name):
+            # The task was run again, and the client took the first run's output for the start of
+            # this one. It would be told the same size for ever.
+            async with self._engine.begin() as connection:
+                stale = issued[0]._asdict() | {"position": issued[1], "md5": head.md5}
+                await connection.execute(_FORGET, stale)
         arrival = await stage(self._blobs, head, chunks)
         try:
             if not await self._commits.submit(issued, _Output(*issued, arrival)):
