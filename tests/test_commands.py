@@ -37,7 +37,7 @@ def test_waiting_ends_in_an_error_when_a_job_fails(server):
         assert "Submitted 1 job" in waiting.stdout.readline()
         for _ in range(4):
             fail(laptop), server.run("credit")
-        assert "1 of 1 jobs did not finish" in waiting.communicate(timeout=30)[1]
+        assert "1 of 1 jobs have no result" in waiting.communicate(timeout=30)[1]
     assert waiting.returncode == 1
 
 

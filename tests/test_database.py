@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import stat
 import subprocess
@@ -65,6 +66,7 @@ def test_the_private_cluster_is_shared_restarted_and_stopped(tmp_path):
         os.kill(first, signal.SIGQUIT)
         eventually(lambda: postmaster(minga) not in (None, first) and is_serving(minga))
     assert (up.returncode, postmaster(minga)) == (0, None)
+    Commands(shutil.copytree(minga.folder, closed / "backup"))("check")
     assert stat.S_IMODE(closed.stat().st_mode) == 0o700
     for private in ("keys", "files", "database", "minga.toml"):
         assert (minga.folder / private).stat().st_mode & 0o077 == 0

@@ -238,3 +238,14 @@ def test_jobs_with_far_too_low_an_estimate_do_not_shut_a_host_out(server):
     compute(laptop, tasks=12), server.run("credit")
     server.submit(20)
     assert len(laptop.call(cpu=12).tasks) == 12
+
+
+def test_the_first_call_after_a_database_restart_is_answered(server):
+    server.submit()
+    client = server.client()
+    server.sql(
+        "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
+        "WHERE datname = current_database() AND pid <> pg_backend_pid()"
+    )
+    assert len(client.call(cpu=1).tasks) == 1
+    assert server.counts() == {"running": 1}

@@ -170,3 +170,12 @@ def test_the_feeder_drops_only_the_lanes_of_ended_batches(server):
     server.submit(batch="first", prefix="more")
     compute(laptop, tasks=2), server.run("credit")
     assert server.counts() == {"done": 3}
+
+
+def test_a_forgotten_output_is_named(server):
+    server.submit()
+    client = server.client()
+    [task] = client.call(cpu=1).tasks
+    log = f"<file_name>{task.outputs[0]['name']}</file_name>\n<error_code>-161 (not found)"
+    finish(client, None, state=3, stderr=log.encode()), client.call()
+    assert server.project.job("job0").tasks[0].cause == "the program did not write 'out'"

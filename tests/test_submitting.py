@@ -11,6 +11,7 @@ from tests.support.server import compute
     "table",
     [
         "name,in,args\na,x.txt,007 1e5\n",
+        ",name,in,args\n0,a,x.txt,007 1e5\n",
         "\ufeffName;IN ;Args\r\n\r\na; x.txt;007 1e5\r\n;;\r\n",
         'My jobs, by name\n\nname\tin\targs\t\na\t"x.txt"\t007 1e5\t\n',
         '\n{"Name": "a", "in": "x.txt", "args": "007 1e5"}\n',
@@ -32,6 +33,7 @@ def test_a_table_is_read_as_people_save_it(tmp_path, table):
         ),
         ("name,args\na,1,2\n", "line 2: '2' is under no heading"),
         ("name,Name\na,b\n", "two columns named 'name'"),
+        ('name,args\na,"b c" d\n', "line 2: .*group arguments with '"),
         ("a,b\n", "it has no header"),
         ('{"name": "a"}\n[1]\n', "line 2 is not a JSON object"),
     ],
@@ -59,6 +61,9 @@ def test_a_submission_is_all_or_nothing(server):
         (good | {"flops": "nan"}, "flops"),
         (good | {"colour": 1}, "'colour' is not an input or a setting"),
         ({"in": "/no/such/file"}, "is not a file"),
+        (good | {"memory": 512}, "give a unit"),
+        (good | {"args": [None]}, "is None"),
+        (__file__, "give a list of mappings"),
         ({}, "no file is given for the input 'in'"),
     ]:
         with pytest.raises(MingaError, match=f"job 2501: .*{said}"):
@@ -112,3 +117,19 @@ def test_a_file_that_does_not_match_its_digest_is_not_kept(server):
         server.http.put(f"api/files/{'0' * 64}", content=b"x", headers=headers).status_code == 400
     )
     assert not list(server.folder.files.rglob("0" * 64))
+
+
+def test_fetching_overwrites_nothing_and_one_bad_job_stops_no_other(server, tmp_path):
+    batch, laptop = server.submit(3), server.client(server.admin.weak_key)
+    for output in (b"zero", b"one", b"two"):
+        compute(laptop, output)
+    server.run("credit")
+    (tmp_path / "out/job0").mkdir(parents=True)
+    (tmp_path / "out/job0/out").write_text("another batch's")
+    [blob] = [p for p in server.folder.files.glob("*/*/*") if p.read_bytes() == b"one"]
+    blob.write_bytes(b"eno")
+    with pytest.raises(MingaError, match=r"all but 2 jobs, such as job0: .* holds something else"):
+        batch.fetch(tmp_path / "out")
+    saved = {path.parent.name: path.read_text() for path in tmp_path.glob("out/*/*")}
+    assert saved == {"job0": "another batch's", "job2": "two"}
+    blob.write_bytes(b"one")

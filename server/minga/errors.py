@@ -35,7 +35,7 @@ def describe(problems: "Iterable[ErrorDetails]") -> str:
     def sentence(problem: "ErrorDetails") -> str:
         key = ".".join(str(part) for part in problem["loc"])
         if problem["type"] == "extra_forbidden":
-            return f"unknown key {key!r}; remove it or correct its spelling"
+            return f"unknown key {key!r}; check its spelling, and the [section] that it is under"
         message = problem["msg"].removeprefix("Value error, ")
         return f"{key}: {message}" if key else message
 

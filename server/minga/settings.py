@@ -80,7 +80,8 @@ class Settings(BaseSettings):
     def _as_clients_spell_it(cls, url: str) -> str:
         """Clients from 8.0 discard every task when the address they are told differs."""
         if not re.match(r"https?://", url, re.IGNORECASE):
-            raise ValueError(f'"{url}" has no scheme; write it like "https://{url.strip("/")}/"')
+            scheme = "http" if url[:1].isdigit() else "https"
+            raise ValueError(f'"{url}" has no scheme; write it like "{scheme}://{url}"')
         parts = urlsplit(url.lower())
         if "." not in (parts.hostname or ""):
             raise ValueError(

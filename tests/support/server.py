@@ -53,9 +53,9 @@ class Server:
         given = {"name": "Tests", "url": self.url, "database_url": database_url}
         self.admin = create_project(self.folder.root, given, "admin@example.org")
         limits = dict.fromkeys(Limits.model_fields, 0) | limits
-        with self.folder.settings_file.open("a") as file:
-            file.write(f"{settings}\n[limits]\n")
-            file.writelines(f"{name} = {value}\n" for name, value in limits.items())
+        lines = [settings, self.folder.settings_file.read_text()]
+        lines += [f"{name} = {value}" for name, value in limits.items()]
+        self.folder.settings_file.write_text("\n".join(lines))
         self.token = self.folder.admin_token.read_text().strip()
         self.project = Project(self.url, self.token)
         self.http = httpx.Client(base_url=self.url, trust_env=False, verify=False, timeout=60)

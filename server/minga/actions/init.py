@@ -87,6 +87,6 @@ def _write_privately(path: Path, content: str) -> None:
 
 def _settings_text(given: dict[str, str]) -> str:
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in given.items()]
-    lines += ["", "# These are the defaults. 0 means no limit.", "# [limits]"]
+    lines += ["", "# These are the defaults. 0 means no limit.", "[limits]"]
     lines += [f"# {key} = {value}" for key, value in Limits()]
     return "\n".join(lines) + "\n"

@@ -12,10 +12,12 @@ from minga.db.tables import apps, batches, grants, jobs, queue, tasks, versions
 from minga.errors import MingaError, NotFoundError
 from minga.jobs.views import EndedJob, JobView, OutputView, TaskView
 from minga.protocol.names import job_id_in, task_name, workunit_name
+from minga.results.causes import cause_of_error
 
 _JOBS = select(
     jobs,
     batches.c.name.label("batch"),
+    batches.c.outputs,
     apps.c.name.label("app"),
     exists().where(queue.c.job_id == jobs.c.id).label("is_queued"),
 ).select_from(jobs.join(batches).join(apps))
@@ -69,6 +71,9 @@ async def describe_job(connection: Connection, name: str) -> JobView:
     views = [
         TaskView(
             name=task_name(workunit, task.attempt),
+            cause=cause_of_error(task.exit_status, task.stderr, job.outputs)
+            if task.state in (TaskState.ERROR, TaskState.ABORTED)
+            else None,
             host=task.host_id,
             volunteer=task.volunteer_id,
             version=version_label(task.number, task.platform, task.plan_class),

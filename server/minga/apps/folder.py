@@ -9,7 +9,14 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from minga.apps import platforms
-from minga.apps.manifest import Manifest, Publication, VersionFile, VersionKind, VersionSpec
+from minga.apps.manifest import (
+    Manifest,
+    Publication,
+    VersionFile,
+    VersionKind,
+    VersionSpec,
+    check_open_name,
+)
 from minga.apps.signing import SigningKey
 from minga.errors import MingaError, describe
 from minga.files.blobs import blob_of
@@ -27,7 +34,10 @@ Contents = dict[str, Path | bytes]
 def read_app(folder: Path, key: SigningKey) -> tuple[Publication, Contents]:
     path = folder / MANIFEST_FILE
     if not path.is_file():
-        raise MingaError(f'{folder} has no {MANIFEST_FILE}; add one that says name = "myapp"')
+        fix = 'add one that says name = "myapp"' if folder.is_dir() else "check the path"
+        if app := next((p for p in folder.parents if (p / MANIFEST_FILE).is_file()), None):
+            fix = f"give the app's own folder, {app}"
+        raise MingaError(f"{folder} is not a folder with an {MANIFEST_FILE}; {fix}")
     contents: Contents = {}
     try:
         manifest = Manifest.model_validate(read_toml(path))
@@ -91,6 +101,11 @@ def _read_version(
         for path in sorted(folder.rglob("*"))
         if path.is_file() and not _is_litter(path.relative_to(folder))
     }
+    try:
+        for name in paths:
+            check_open_name(name)
+    except ValueError as error:
+        raise MingaError(f"{folder}: {error}") from None
     program = _main_program(folder, paths, manifest.main)
     api_version = _inspect_program(paths[program])
     if api_version:

@@ -21,6 +21,12 @@ def _name(name: str) -> str:
     return name
 
 
+def _size(size: float) -> float:
+    if size < 10_000:
+        raise ValueError(f'{size:g} bytes is too little for any task; give a unit, as in "512 MB"')
+    return size
+
+
 def check_open_name(name: str) -> str:
     if not _OPEN_NAME.fullmatch(name) or ".." in name or len(name) > 120:
         raise ValueError(
@@ -36,13 +42,16 @@ def check_distinct(open_names: list[str]) -> None:
     """Letter case aside, as on Windows and macOS."""
     for name, count in Counter(name.lower() for name in open_names).items():
         if count > 1:
-            raise ValueError(f"two of the app's files, inputs and outputs are named {name!r}")
+            raise ValueError(
+                f"two of the app's files, inputs and outputs are named {name!r}; rename one, or "
+                "delete the file if a trial run left it in the version's folder"
+            )
 
 
 Name = Annotated[str, AfterValidator(_name)]
 OpenName = Annotated[str, AfterValidator(check_open_name)]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-Size = Annotated[float, Field(ge=1, le=1024 * TB), BeforeValidator(parse_size)]
+Size = Annotated[float, Field(le=1024 * TB), BeforeValidator(parse_size), AfterValidator(_size)]
 Duration = Annotated[float, Field(ge=1, le=366 * DAY), BeforeValidator(parse_duration)]
 
 

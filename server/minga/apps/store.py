@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, exists, select, tuple_
 from sqlalchemy.dialects.postgresql import insert
 
 from minga.apps import platforms
@@ -51,6 +51,8 @@ async def publish(connection: Connection, publication: Publication, public_key: 
             await connection.execute(insert(version_files), rows)
             published.added.append(version.label)
             published.notes.extend(_notes(version))
+            if await _is_superseded(connection, app_id, version):
+                published.notes.append(f"hosts get a higher version than {version.label}")
         else:
             await _check_unchanged(connection, app_id, version)
             published.unchanged.append(version.label)
@@ -91,16 +93,21 @@ def _notes(version: VersionSpec) -> list[str]:
     return notes
 
 
+def _same_line(app_id: int, version: VersionSpec) -> ColumnElement[bool]:
+    line = tuple_(versions.c.app_id, versions.c.platform, versions.c.plan_class)
+    return line == (app_id, version.platform, version.plan_class)
+
+
+async def _is_superseded(connection: Connection, app_id: int, version: VersionSpec) -> bool:
+    newer = exists().where(_same_line(app_id, version), versions.c.number > version.number)
+    return bool(await connection.scalar(select(newer)))
+
+
 async def _check_unchanged(connection: Connection, app_id: int, version: VersionSpec) -> None:
     rows = await connection.execute(
         select(version_files.c.open_name, files.c.sha256, version_files.c.is_main)
         .select_from(versions.join(version_files).join(files))
-        .where(
-            versions.c.app_id == app_id,
-            versions.c.number == version.number,
-            versions.c.platform == version.platform,
-            versions.c.plan_class == version.plan_class,
-        )
+        .where(_same_line(app_id, version), versions.c.number == version.number)
     )
     given = {(file.open_name, file.sha256, file.is_main) for file in version.files}
     # The launcher differs between releases of Minga, through no act of the app's author.

@@ -68,7 +68,7 @@ def submit(
         print_json({"batch": submitted.name, "submitted": submitted.added, "jobs": counts})
     if counts and counts.done < counts.total:
         raise MingaError(
-            f"{counts.total - counts.done:,} of {counts.total:,} jobs did not finish; "
+            f"{counts.total - counts.done:,} of {counts.total:,} jobs have no result; "
             "`minga fetch` names them, and `minga job NAME` says why"
         )
 
@@ -135,7 +135,10 @@ def job(
     print()
     header = "task|host|state|exit|elapsed|cpu time|peak working set|peak swap|peak disk|credit"
     print_table(header.split("|"), map(_task_row, found.tasks))
-    for task in found.tasks:
+    # Tasks that ended alike are shown once.
+    for task in {(task.cause, task.stderr): task for task in found.tasks}.values():
+        if task.cause:
+            print(f"\n{task.name} failed: {task.cause}.")
         if task.stderr:
             ending = "\n".join(task.stderr.splitlines()[-_STDERR_LINES:])
             print(f"\nThe end of {task.name}'s stderr:\n{harmless(ending)}")
@@ -152,7 +155,7 @@ def _task_row(task: TaskView) -> list[object]:
         "-" if task.exit_status is None else task.exit_status,
         *("-" if seconds is None else show_duration(seconds) for seconds in times),
         *(show_size(size) if size else "-" for size in peaks),
-        f"{task.credit:.4g}",
+        f"{task.credit:,.4f}",
     ]
 
 

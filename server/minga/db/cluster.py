@@ -72,9 +72,6 @@ class Cluster:
 
     def create(self) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        if os.geteuid() == 0:
-            user = _unprivileged_user()
-            os.chown(self._folder, user.pw_uid, user.pw_gid)
         with self._control():
             if self._data.is_dir():
                 return
@@ -122,8 +119,10 @@ class Cluster:
     def _run(self, program: str, *arguments: str) -> None:
         """Run one of PostgreSQL's programs. `{folder}` in an argument is the cluster's folder."""
         path = self._binaries().absolute() / program
-        owner = self._folder.stat()
         is_root = os.geteuid() == 0
+        if is_root and self._folder.stat().st_uid == 0:
+            _give_away(self._folder)
+        owner = self._folder.stat()
         handle = os.open(self._folder, os.O_RDONLY)
         # PostgreSQL refuses to run as root, and its user may be unable to pass through the parent
         # folders. An inherited handle leads straight in, with no permission loosened.
@@ -154,6 +153,13 @@ class Cluster:
                 f"{program} failed: {' '.join(outcome.stderr.split())} "
                 f"(the log is {self._folder / 'postgres.log'})"
             )
+
+
+def _give_away(folder: Path) -> None:
+    """The folder is new, or root has copied it. It goes last, so that a cut-off try is repeated."""
+    user = _unprivileged_user()
+    for path in [*folder.rglob("*"), folder]:
+        os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
 
 
 def _unprivileged_user() -> pwd.struct_passwd:

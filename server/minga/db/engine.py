@@ -79,6 +79,8 @@ async def open_engine(
         async_creator=partial(asyncpg.connect, **arguments, server_settings=session, timeout=10),
         # The connection used last has the warmest caches.
         pool_use_lifo=True,
+        # Group commit tries again by itself, which costs the hot path nothing.
+        pool_pre_ping=not lookups_only,
         hide_parameters=True,
         json_serializer=lambda value: orjson.dumps(value).decode(),
         json_deserializer=orjson.loads,
@@ -91,13 +93,18 @@ async def open_engine(
 
 def is_outage(error: BaseException) -> bool:
     """Whether the fault lies with the database or the disk, not with one call or row."""
+    if is_dead_connection(error):
+        return True
     if isinstance(error, exc.DBAPIError):
-        if error.connection_invalidated:
-            return True
         error = error.orig or error
     return isinstance(error, OSError | exc.TimeoutError) or str(
         getattr(error, "sqlstate", "")
     ).startswith(_OUTAGE_STATES)
+
+
+def is_dead_connection(error: BaseException) -> bool:
+    """The pool then drops all of its old connections, so a second try may work."""
+    return isinstance(error, exc.DBAPIError) and error.connection_invalidated
 
 
 def is_contention(error: BaseException) -> bool:

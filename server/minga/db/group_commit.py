@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, NamedTuple, TypeVar
 
-from minga.db.engine import brief, is_outage
+from minga.db.engine import brief, is_dead_connection, is_outage
 from minga.errors import UnavailableError
 from minga.logs import log
 
@@ -51,9 +51,17 @@ class GroupCommit(Generic[Call, Answer]):
             self._waiting = later
             await self._run(list(group.values()))
 
+    async def _try(self, calls: list[Call]) -> list[Answer]:
+        try:
+            return await self._commit(calls)
+        except Exception as error:
+            if not is_dead_connection(error):
+                raise
+        return await self._commit(calls)
+
     async def _run(self, group: list[_Waiting[Call, Answer]]) -> None:
         try:
-            answers = await self._commit([waiting.call for waiting in group])
+            answers = await self._try([waiting.call for waiting in group])
         except Exception as error:
             if len(group) > 1 and not is_outage(error):
                 log.warning("a group failed; retrying its calls singly", cause=brief(error))

@@ -82,7 +82,9 @@ async def _open_batch(
 ) -> _Batch:
     await acquire(connection, Lock.SUBMISSION, name or manifest.name)
     if name is None:
-        earlier = select(func.count()).where(batches.c.app_id == app_id)
+        earlier = select(func.count()).where(
+            batches.c.name.startswith(f"{manifest.name}-", autoescape=True)
+        )
         number = (await connection.execute(earlier)).scalar_one() + 1
         while await connection.scalar(
             select(batches.c.id).where(batches.c.name == f"{manifest.name}-{number}")

@@ -49,6 +49,7 @@ class TaskView(BaseModel):
     volunteer: int
     version: str
     state: str
+    cause: str | None
     credit: float
     exit_status: int | None
     cpu_time: float | None

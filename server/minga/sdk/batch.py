@@ -9,10 +9,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from tempfile import mkdtemp
 
-from minga.errors import MingaError, suggest
+from minga.errors import MingaError, UnavailableError, suggest
 from minga.files.blobs import blob_of
 from minga.jobs.views import EndedJob, OutputView, Status
 from minga.sdk.transport import Transport, patiently
+from minga.units import counted
 
 POLL_INTERVAL = 0.5
 PARALLEL_TRANSFERS = 4
@@ -46,11 +47,10 @@ class Job:
 
     def _save_one(self, output: OutputView, folder: Path) -> Path:
         path = folder / self.name / output.name
-        if not (path.is_file() and blob_of(path).sha256 == output.sha256):
-            self._batch.api.download(output.path, path)
-            if blob_of(path).sha256 != output.sha256:
-                path.unlink()
-                raise MingaError(f"{self.name}/{output.name} arrived damaged; run `minga check`")
+        if not path.exists():
+            self._batch.api.download(output.path, path, output.sha256)
+        elif not path.is_file() or blob_of(path).sha256 != output.sha256:
+            raise MingaError(f"{path} holds something else; move it, or fetch into another folder")
         return path
 
 
@@ -100,9 +100,28 @@ class Batch:
         return list(self.ended(after))
 
     def fetch(self, folder: str | Path) -> list[Job]:
-        """Save the outputs so far as `folder/<job>/<output>`. Return the jobs that have ended."""
-        jobs = self._list_ended(0)
-        Path(folder).mkdir(parents=True, exist_ok=True)
+        """Save the outputs so far as `folder/<job>/<output>`. Return the jobs that have ended.
+
+        No file is overwritten. A job that cannot be saved raises an error once the rest have been.
+        """
+        jobs, folder = self._list_ended(0), Path(folder)
+        if folder.is_file():
+            raise MingaError(f"{folder} is a file; name a folder for the outputs")
+        folder.mkdir(parents=True, exist_ok=True)
+
+        def problem_saving(job: Job) -> str | None:
+            try:
+                job.save(folder)
+            except UnavailableError:
+                raise
+            except MingaError as error:
+                return f"{job.name}: {error}"
+            return None
+
         with ThreadPoolExecutor(PARALLEL_TRANSFERS) as pool:
-            list(pool.map(lambda job: job.save(Path(folder)), jobs))
+            problems = list(filter(None, pool.map(problem_saving, jobs)))
+        if problems:
+            raise MingaError(
+                f"saved all but {counted(len(problems), 'job')}, such as {problems[0]}"
+            )
         return jobs

@@ -72,6 +72,7 @@ class Project:
         return Batch(self._api, submitted.batch, added=submitted.jobs)
 
     def batch(self, name: str) -> Batch:
+        self.status(name)
         return Batch(self._api, name)
 
     def status(self, batch: str | None = None) -> Status:
@@ -108,6 +109,8 @@ class Project:
 
 def _job_line(job: Mapping[str, Any], inputs: list[str], digests: dict[str, str]) -> bytes:
     """`digests` remembers each input's SHA-256 by its path."""
+    if not isinstance(job, Mapping):
+        raise MingaError(f"give a list of mappings, such as [{{'in': path}}], not of {job!r}")
     line: dict[str, Any] = {"inputs": {}}
     for key, value in job.items():
         if key in inputs:
@@ -123,6 +126,8 @@ def _job_line(job: Mapping[str, Any], inputs: list[str], digests: dict[str, str]
                 f"{key!r} is not an input or a setting; {suggest(key, JOB_KEYS | {*inputs})}"
             )
         elif key == "args" and isinstance(value, list | tuple):
+            if None in value:
+                raise MingaError("one of its args is None")
             line[key] = [str(argument) for argument in value]
         elif value is not None:
             line[key] = str(value) if key in ("name", "args") else value

@@ -37,7 +37,7 @@ def jobs_in_table(path: Path, inputs: Sequence[str]) -> Iterator[Job]:
     keys = {key.casefold(): key for key in (*JOB_KEYS, *inputs)}
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            is_json = file.read(4096).lstrip().startswith("{")
+            is_json = file.read(4096).lstrip().startswith(("{", "["))
             file.seek(0)
             for row in _json_rows(file, keys) if is_json else _csv_rows(file, keys):
                 for name in inputs:
@@ -46,8 +46,8 @@ def jobs_in_table(path: Path, inputs: Sequence[str]) -> Iterator[Job]:
                         row[name] = beside if beside.exists() else row[name].strip()
                 yield row
     except UnicodeDecodeError:
-        raise MingaError(f'{path} is not in UTF-8; save it as "CSV UTF-8"') from None
-    except (MingaError, csv.Error) as error:
+        raise MingaError(f'{path} is not text in UTF-8; save it as "CSV UTF-8"') from None
+    except MingaError as error:
         raise MingaError(f"{path}: {error}") from None
 
 
@@ -94,20 +94,32 @@ def _csv_rows(file: TextIO, keys: dict[str, str]) -> Iterator[Job]:
     skipped, separator = _find_header(start, keys)
     lines = chain(start[skipped:], file)
     rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    columns = [_key(cell, keys, skipped + 1) if cell.strip() else None for cell in next(rows)]
+    try:
+        yield from _by_heading(((skipped + rows.line_num, cells) for cells in rows), keys)
+    except csv.Error as error:
+        raise MingaError(
+            f'line {skipped + rows.line_num}: {error}; a cell that starts with " must end with '
+            "one, so group arguments with '"
+        ) from None
+
+
+def _by_heading(rows: Iterator[tuple[int, list[str]]], keys: dict[str, str]) -> Iterator[Job]:
+    line, header = next(rows)
+    columns = [_key(cell, keys, line) if cell.strip() else None for cell in header]
     for heading, count in Counter(filter(None, columns)).items():
         if count > 1:
-            raise MingaError(f"line {skipped + 1}: there are two columns named {heading!r}")
-    for cells in rows:
+            raise MingaError(f"line {line}: there are two columns named {heading!r}")
+    for line, cells in rows:
         row = {}
         for index, cell in enumerate(cells):
-            if not (value := cell.strip()):
-                continue
-            if index >= len(columns) or not (column := columns[index]):
+            column, value = columns[index] if index < len(columns) else None, cell.strip()
+            if column and value:
+                row[column] = value
+            # pandas and R number their rows in a first column that has no heading.
+            elif value and not (index == 0 and value.isdigit()):
                 raise MingaError(
-                    f"line {skipped + rows.line_num}: {value!r} is under no heading; put quotes "
-                    f"around a cell that holds {separator!r}"
+                    f"line {line}: {value!r} is under no heading; name its column, or put quotes "
+                    "around a cell that holds the separator"
                 )
-            row[column] = value
         if row:
             yield row

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import httpx
 
 from minga.errors import MingaError, NotFoundError, UnavailableError
+from minga.files.blobs import blob_of
 from minga.settings import ProjectFolder, read_toml
 
 Result = TypeVar("Result")
@@ -67,6 +68,8 @@ class Transport:
             detail = str(response.json()["detail"])
         except (ValueError, KeyError, TypeError):
             detail = f"{self._url} answered {status} {response.reason_phrase}"
+        if detail == "Not Found":
+            detail = f"there is no project at {self._url}; check the address and its path"
         if status in (502, 503, 504):
             return UnavailableError(detail)
         return NotFoundError(detail) if status == 404 else MingaError(detail)
@@ -75,13 +78,15 @@ class Transport:
         with self._exchange(method, path, **options) as response:
             return response.json() if response.read() else None
 
-    def download(self, path: str, target: Path) -> None:
+    def download(self, path: str, target: Path, sha256: str) -> None:
         """The target is whole or absent, whatever happens."""
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".{target.name}.part")
         try:
             with self._exchange("GET", path) as response, partial.open("wb") as file:
                 file.writelines(response.iter_bytes())
+            if blob_of(partial).sha256 != sha256:
+                raise MingaError("the server's copy is damaged; run `minga check` there")
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

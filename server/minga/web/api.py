@@ -15,7 +15,7 @@ from minga.accounts.tokens import admin_holding
 from minga.actions import hosts, jobs, status
 from minga.apps.manifest import Manifest, Name, Publication, Published, Sha256
 from minga.apps.store import find_app, publish
-from minga.errors import MingaError, describe
+from minga.errors import MingaError, NotFoundError, describe
 from minga.files import store as file_store
 from minga.jobs.spec import JobSpec, Label, Submitted
 from minga.jobs.submit import submit
@@ -141,7 +141,9 @@ async def get_output(
 ) -> FileResponse:
     async with project.engine.connect() as connection:
         sha256 = await jobs.accepted_output(connection, job_id, position)
-    return FileResponse(project.blobs.path(sha256), media_type="application/octet-stream")
+    if not (path := project.blobs.path(sha256)).is_file():
+        raise NotFoundError("the server's copy is missing; run `minga check` there")
+    return FileResponse(path, media_type="application/octet-stream")
 
 
 @router.get("/hosts")
