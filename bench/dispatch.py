@@ -9,10 +9,8 @@ import argparse
 import asyncio
 import json
 import os
-import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -22,15 +20,12 @@ from statistics import median
 from typing import Any
 
 from fleet_load import core_busy_seconds
+from serving import LOAD_CPU, SERVER_CPU, Served, pinned, serving
 from sqlalchemy import text
 
-from minga import Project
-from minga.actions.init import create_project
 from minga.db.engine import open_engine
-from minga.sdk.transport import patiently
-from minga.settings import Limits, ProjectFolder
+from minga.settings import ProjectFolder
 
-SERVER_CPU, LOAD_CPU = 0, 1
 TARGET_RATIO = {1: 2.5, 4: 3.0, 20: 3.0}
 MAX_WEB_MB = 200
 PLATFORMS = ("x86_64-pc-linux-gnu", "windows_x86_64")
@@ -39,41 +34,13 @@ PLAN_CLASSES = ("", "__cuda", "__opencl_ati")
 Report = dict[str, Any]
 
 
-def pinned(cpu: int, *command: object) -> list[str]:
-    return ["taskset", "--cpu-list", str(cpu), sys.executable, *map(str, command)]
-
-
-def write_app(folder: Path) -> None:
-    for name in (platform + plan for platform in PLATFORMS for plan in PLAN_CLASSES):
-        (folder / "1.0" / name).mkdir(parents=True)
-        (folder / "1.0" / name / "program").write_text(f"{name} API_VERSION_7.20.5")
-    (folder / "app.toml").write_text('name = "load"\n[job]\nflops = 1.8e13\ndeadline = "7 days"\n')
-
-
-@contextmanager
-def minga_serving(scratch: Path, jobs: int) -> Iterator[tuple[ProjectFolder, int]]:
-    """Yields the project and the id of its `minga up` process."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        url = f"http://127.0.0.1:{probe.getsockname()[1]}/"
-    os.environ.update({f"MINGA_LIMITS__{name.upper()}": "0" for name in Limits.model_fields})
-    folder = ProjectFolder(scratch / "project")
-    create_project(folder.root, {"name": "Bench", "url": url}, "admin@minga.invalid")
-    server = subprocess.Popen(
-        pinned(SERVER_CPU, "-m", "minga", "up", "--role", "web"), cwd=folder.root
-    )
-    try:
-        project = Project(url, folder.admin_token.read_text())
-        patiently(project.status)
-        write_app(scratch / "app")
-        project.add_app(scratch / "app", folder.signing_key)
-        (scratch / "input").write_bytes(os.urandom(1024))
-        started = time.perf_counter()
-        project.submit("load", ({"in": scratch / "input"} for _ in range(jobs)))
-        print(f"Submitted {jobs:,} jobs in {time.perf_counter() - started:.1f} s", file=sys.stderr)
-        yield folder, server.pid
-    finally:
-        server.terminate()
-        server.wait()
+def add_work(served: Served, jobs: int) -> None:
+    versions = [platform + plan for platform in PLATFORMS for plan in PLAN_CLASSES]
+    served.add_app("load", versions, '[job]\nflops = 1.8e13\ndeadline = "7 days"')
+    (shared_input := served.scratch / "input").write_bytes(os.urandom(1024))
+    started = time.perf_counter()
+    served.project.submit("load", ({"in": shared_input} for _ in range(jobs)))
+    print(f"Submitted {jobs:,} jobs in {time.perf_counter() - started:.1f} s", file=sys.stderr)
 
 
 @contextmanager
@@ -149,9 +116,11 @@ def summary(rounds: list[Report]) -> Report:
     }
 
 
-def measure(scratch: Path, args: argparse.Namespace) -> Report:
+def measure(args: argparse.Namespace) -> Report:
     runs: dict[str, list[Report]] = {}
-    with minga_serving(scratch, args.jobs) as (folder, pid):
+    with serving() as served:
+        add_work(served, args.jobs)
+        scratch, folder = served.scratch, served.folder
         for name, setting in (
             ("minga", nullcontext()),
             ("minga_long_transaction", long_transaction(folder)),
@@ -163,7 +132,7 @@ def measure(scratch: Path, args: argparse.Namespace) -> Report:
                     if args.peer:
                         report = run_load(args.peer, scratch / "peer.json", args)
                         runs.setdefault("peer", []).append(report)
-        web_mb = peak_worker_mb(pid)
+        web_mb = peak_worker_mb(served.pid)
     result: Report = {name: summary(rounds) for name, rounds in runs.items()}
     misses = [f"a web process took {web_mb:.0f} MB"] if web_mb >= MAX_WEB_MB else []
     for name in ("minga", "minga_long_transaction") if args.peer else ():
@@ -182,11 +151,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=400_000, help="waiting at the start")
     parser.add_argument("--seconds", type=int, default=10, help="of each round")
     parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    for name in [name for name in os.environ if name.startswith("MINGA_")]:
-        del os.environ[name]
-    with tempfile.TemporaryDirectory(prefix="minga-bench-") as scratch:
-        result = measure(Path(scratch), args)
+    result = measure(parser.parse_args())
     print(json.dumps(result, indent=2))
     return 1 if result["misses"] else 0
 

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import settings
 
 from minga.db.cluster import ROLE, Cluster, socket_folder
+from minga.logs import configure_logs
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -26,6 +27,7 @@ POSTGRES_BIN = os.environ.get("MINGA_POSTGRES_BIN")
 
 @pytest.fixture(autouse=True)
 def _no_outside_settings(monkeypatch):
+    configure_logs()
     for name in list(os.environ):
         if name.startswith("MINGA_") and name != "MINGA_POSTGRES_BIN":
             monkeypatch.delenv(name)

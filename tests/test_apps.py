@@ -2,13 +2,9 @@ import pytest
 
 from minga import MingaError
 from minga.apps.folder import read_app
-from minga.apps.plan_classes import PlanClass, find_plan_class, unmet_need, usage
 from minga.apps.signing import SigningKey, is_signed
-from minga.protocol.request_parser import parse_request
-from minga.protocol.resources import Resource
 from minga.units import DAY, GB, MB
 from tests.support.server import LINUX, write_app
-from tests.test_request_parser import capture
 
 KEY = SigningKey.generate()
 
@@ -95,21 +91,3 @@ def test_a_folder_is_read_as_people_leave_it(tmp_path):
 def test_a_mistake_in_a_folder_is_named(tmp_path, options, said):
     with pytest.raises(MingaError, match=said):
         read_app(write_app(tmp_path, **options), KEY)
-
-
-def test_the_built_in_classes_accept_todays_cards():
-    profile = parse_request(capture("8.3_gpu_first_contact")).profile
-    nvidia, amd = profile.gpu(Resource.NVIDIA), profile.gpu(Resource.AMD)
-    for name, gpu in [("cuda", nvidia), ("opencl_nvidia_300", nvidia), ("opencl_ati_101", amd)]:
-        assert unmet_need(find_plan_class(name), profile, gpu) is None
-    assert unmet_need(find_plan_class("opencl_amd_300"), profile, amd) == "OpenCL 3.0 or later"
-    nvidia.cuda_version = 0
-    assert unmet_need(find_plan_class("cuda"), profile, nvidia) == "a driver with CUDA"
-
-
-def test_a_gpu_versions_speed_and_cpu_share():
-    profile = parse_request(capture("8.3_gpu_first_contact")).profile
-    gpu = profile.gpus[0]
-    profile.cpu_flops, gpu.peak_flops = 4e9, 1e12
-    use = usage(PlanClass(Resource.NVIDIA), profile, gpu, None, None)
-    assert use == pytest.approx((0.9653, 1, 3.861e10, 1.00386e12), rel=1e-4)

@@ -65,7 +65,7 @@ def test_the_documented_crontab_does_every_duty(server):
     crontab = re.search(r"```crontab\n(.*?)```", (ROOT / "docs/running.md").read_text(), re.DOTALL)[
         1
     ]
-    lines = [line.split(None, 5)[5] for line in crontab.splitlines() if line.startswith("*")]
+    lines = [line.split(None, 5)[5] for line in crontab.splitlines() if "minga run" in line]
     assert {line.split()[2] for line in lines} == DUTIES.keys()
     environment = {"MINGA_PROJECT": str(server.folder.root), "PATH": str(Path(MINGA[0]).parent)}
     for line in lines:

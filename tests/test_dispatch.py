@@ -27,10 +27,11 @@ def test_each_resource_gets_its_own_version(start_server):
     server = start_server()
     server.add_app(EVERY_CLASS)
     server.submit(10)
-    cards = dict.fromkeys(set(Resource) - {Resource.CPU}, 1)
-    reply = server.client(cpus=8, gpus=cards).call(cpu=8, nvidia=1, amd=1, intel=1, apple=1)
-    assert sorted(task.plan_class for task in reply.tasks) == sorted(CLASSES[1:])
-    [threaded] = [task for task in reply.tasks if task.plan_class == "mt"]
+    cards = dict.fromkeys(set(Resource) - {Resource.CPU, Resource.OTHER}, 1)
+    reply = server.client(cpus=8, gpus=cards).call(nvidia=1, amd=1, intel=1, apple=1)
+    assert sorted(task.plan_class for task in reply.tasks) == sorted(CLASSES[2:])
+    [threaded] = server.client(cpus=8).call(cpu=8).tasks
+    assert threaded.plan_class == "mt"
     assert threaded.command_line.split() == ["--nthreads", "8"]
     assert [task.plan_class for task in server.client(cpus=1).call(cpu=1).tasks] == [""]
 

@@ -49,12 +49,12 @@ def test_a_gpu_host_is_read_whole():
     assert request.refuses_work
     assert request.lists_every_task
     nvidia, amd = request.profile.gpus
-    assert (nvidia.cuda_version, nvidia.compute_capability, nvidia.opencl_version) == (
+    assert (nvidia.cuda_version, nvidia.compute_capability, nvidia.opencl.version) == (
         12040,
         806,
         300,
     )
-    assert (amd.resource, amd.cuda_version, amd.opencl_version) == (Resource.AMD, 0, 200)
+    assert (amd.resource, amd.cuda_version, amd.opencl.version) == (Resource.AMD, 0, 200)
     assert request.profile.usable_memory == 25273532416 * 0.9
     assert request.availability.usable_disk == 78657155072 - 0.1 * GB
     first = request.reports[0]

@@ -20,6 +20,13 @@ def upgrade() -> None:
             nullable=False,
             comment="The app.toml last published",
         ),
+        sa.Column(
+            "size_thresholds",
+            postgresql.ARRAY(sa.Double()),
+            server_default=sa.text("'{}'"),
+            nullable=False,
+            comment="From the census",
+        ),
         sa.Column("min_avg_pfc", sa.Double(), server_default=sa.text("1"), nullable=False),
         sa.Column(
             "created_at",
@@ -46,6 +53,17 @@ def upgrade() -> None:
         sa.UniqueConstraint("sha256", name="files_sha256_key"),
     )
     op.create_table(
+        "plan_classes",
+        sa.Column("name", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column(
+            "spec",
+            sa.Text(),
+            nullable=False,
+            comment="JSON. It takes the place of a built-in class of that name",
+        ),
+        sa.PrimaryKeyConstraint("name", name="plan_classes_pkey"),
+    )
+    op.create_table(
         "project",
         sa.Column("is_the_one", sa.Boolean(), autoincrement=False, nullable=False),
         sa.Column(
@@ -59,6 +77,18 @@ def upgrade() -> None:
             sa.Text(),
             nullable=False,
             comment="The public half, as clients hold it",
+        ),
+        sa.Column(
+            "scores",
+            postgresql.JSONB(astext_type=sa.Text()),
+            server_default=sa.text("'{}'"),
+            nullable=False,
+            comment="The score weights that an admin has set",
+        ),
+        sa.Column(
+            "cpu_flops_cap",
+            sa.Double(),
+            comment="From the census: the most that a core is believed",
         ),
         sa.CheckConstraint("is_the_one", name="one_project"),
         sa.PrimaryKeyConstraint("is_the_one", name="project_pkey"),
@@ -85,6 +115,11 @@ def upgrade() -> None:
             server_default=sa.text("'{}'"),
             nullable=False,
             comment="Volunteers who may not take it",
+        ),
+        sa.Column(
+            "started_at",
+            sa.DateTime(timezone=True),
+            comment="When the started job last began to wait",
         ),
         sa.PrimaryKeyConstraint("job_id", name="queue_pkey"),
         comment="Open jobs that need more tasks",
@@ -128,6 +163,15 @@ def upgrade() -> None:
             nullable=False,
             comment="New hosts start trusted",
         ),
+        sa.Column("team", sa.Text()),
+        sa.Column(
+            "weight",
+            sa.Double(),
+            server_default=sa.text("1"),
+            nullable=False,
+            comment="As a submitter",
+        ),
+        sa.Column("preferences", sa.Text(), comment="JSON, by venue. The default venue is ''"),
         sa.Column("signup_network", sa.Text()),
         sa.Column(
             "created_at",
@@ -155,6 +199,23 @@ def upgrade() -> None:
         ),
         sa.Column("outputs", postgresql.ARRAY(sa.Text()), nullable=False),
         sa.Column("quorum", sa.SmallInteger(), nullable=False),
+        sa.Column("is_broadcast", sa.Boolean(), nullable=False),
+        sa.Column("weight", sa.Double(), server_default=sa.text("1"), nullable=False),
+        sa.Column(
+            "terms",
+            sa.Text(),
+            server_default=sa.text("'{}'"),
+            nullable=False,
+            comment="JSON. These override those of its lanes",
+        ),
+        sa.Column(
+            "time_expected",
+            sa.Double(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="Device-seconds, of valid tasks",
+        ),
+        sa.Column("time_taken", sa.Double(), server_default=sa.text("0"), nullable=False),
         sa.Column("total", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
         sa.Column("done", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
         sa.Column("failed", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
@@ -189,6 +250,22 @@ def upgrade() -> None:
         sa.Column("active_frac", sa.Double(), server_default=sa.text("1"), nullable=False),
         sa.Column("gpu_active_frac", sa.Double(), server_default=sa.text("1"), nullable=False),
         sa.Column("usable_disk", sa.Double(), server_default=sa.text("0"), nullable=False),
+        sa.Column("venue", sa.Text(), server_default=sa.text("''"), nullable=False),
+        sa.Column(
+            "is_idle",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="It has a row in idle_hosts",
+        ),
+        sa.Column(
+            "has_mail",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="Trickle messages wait for it",
+        ),
+        sa.Column("broadcasts_had", postgresql.ARRAY(sa.Integer())),
         sa.Column(
             "seen_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False
         ),
@@ -251,7 +328,7 @@ def upgrade() -> None:
         sa.Column("plan_class", sa.Text(), nullable=False),
         sa.Column(
             "resource",
-            sa.Enum("cpu", "nvidia", "amd", "intel", "apple", name="resource"),
+            sa.Enum("cpu", "nvidia", "amd", "intel", "apple", "other", name="resource"),
             nullable=False,
         ),
         sa.Column("kind", sa.Text(), nullable=False, comment="launched, boinc_api or bare"),
@@ -308,6 +385,20 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("host_id", name="host_profiles_pkey"),
     )
     op.create_table(
+        "idle_hosts",
+        sa.Column("host_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column(
+            "devices",
+            postgresql.JSONB(astext_type=sa.Text()),
+            nullable=False,
+            comment="How many of each resource were left without work",
+        ),
+        sa.Column("expected_until", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="idle_hosts_host_id_fkey"),
+        sa.PrimaryKeyConstraint("host_id", name="idle_hosts_pkey"),
+    )
+    op.create_index("idle_hosts_by_time", "idle_hosts", ["expected_until"])
+    op.create_table(
         "jobs",
         sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
         sa.Column("batch_id", sa.Integer(), nullable=False),
@@ -335,6 +426,20 @@ def upgrade() -> None:
         sa.Column("memory", sa.Double(), nullable=False),
         sa.Column("disk", sa.Double(), nullable=False),
         sa.Column("deadline", sa.Double(), nullable=False),
+        sa.Column(
+            "binds_from",
+            sa.SmallInteger(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="Earlier tasks commit it to nothing",
+        ),
+        sa.Column(
+            "takes_any_host",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="Reliable or not",
+        ),
         sa.Column("accepted_attempt", sa.SmallInteger()),
         sa.Column("failure", sa.Text()),
         sa.Column(
@@ -355,17 +460,24 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
         sa.Column("batch_id", sa.Integer(), nullable=False),
         sa.Column(
-            "bucket", sa.Text(), nullable=False, comment="What the lane's jobs have in common"
+            "bucket", sa.Text(), nullable=False, comment="The size class of the lane's needs"
+        ),
+        sa.Column(
+            "terms",
+            sa.Text(),
+            nullable=False,
+            comment="JSON: who may take the lane's jobs, and how",
         ),
         sa.Column("flops", sa.Double(), nullable=False),
         sa.Column("memory", sa.Double(), nullable=False),
         sa.Column("disk", sa.Double(), nullable=False),
         sa.Column("deadline", sa.Double(), nullable=False),
-        sa.Column("cpus", sa.Double()),
-        sa.Column("gpus", sa.Double()),
+        sa.Column(
+            "home_id", sa.Integer(), comment="For started jobs: the lane whose terms these narrow"
+        ),
         sa.ForeignKeyConstraint(["batch_id"], ["batches.id"], name="lanes_batch_id_fkey"),
         sa.PrimaryKeyConstraint("id", name="lanes_pkey"),
-        sa.UniqueConstraint("batch_id", "bucket", name="lanes_batch_id_bucket_key"),
+        sa.UniqueConstraint("batch_id", "bucket", "terms", name="lanes_batch_id_bucket_terms_key"),
         comment="Needs are the easiest of any job in the lane",
     )
     op.create_table(
@@ -403,6 +515,21 @@ def upgrade() -> None:
             ["version_id"], ["versions.id"], name="version_files_version_id_fkey"
         ),
         sa.PrimaryKeyConstraint("version_id", "open_name", name="version_files_pkey"),
+    )
+    op.create_table(
+        "broadcasts",
+        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("lane_id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("command_line", sa.Text(), nullable=False),
+        sa.Column("input_ids", postgresql.ARRAY(sa.BigInteger()), nullable=False),
+        sa.Column("flops", sa.Double(), nullable=False),
+        sa.Column("memory", sa.Double(), nullable=False),
+        sa.Column("disk", sa.Double(), nullable=False),
+        sa.Column("deadline", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["lane_id"], ["lanes.id"], name="broadcasts_lane_id_fkey"),
+        sa.PrimaryKeyConstraint("id", name="broadcasts_pkey"),
+        comment="Each becomes a job for every host that matches its lane, when that host calls",
     )
     op.create_table(
         "tasks",
@@ -444,6 +571,7 @@ def upgrade() -> None:
             nullable=False,
             comment="In its host's record",
         ),
+        sa.Column("host_class", sa.Text(), comment="For homogeneous redundancy"),
         sa.Column("exit_status", sa.Integer()),
         sa.Column("reported_at", sa.DateTime(timezone=True)),
         sa.Column("cpu_time", sa.Double()),
@@ -502,4 +630,20 @@ def upgrade() -> None:
             ["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"], name="outputs_job_id_fkey"
         ),
         sa.PrimaryKeyConstraint("job_id", "attempt", "position", name="outputs_pkey"),
+    )
+    op.create_table(
+        "trickles",
+        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("attempt", sa.SmallInteger(), autoincrement=False, nullable=False),
+        sa.Column("is_to_host", sa.Boolean(), autoincrement=False, nullable=False),
+        sa.Column("sent_at", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("md5", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("is_delivered", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"], name="trickles_job_id_fkey"
+        ),
+        sa.PrimaryKeyConstraint(
+            "job_id", "attempt", "is_to_host", "sent_at", "md5", name="trickles_pkey"
+        ),
     )

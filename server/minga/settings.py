@@ -32,15 +32,22 @@ SETTINGS_FILE = "minga.toml"
 BEHIND_PROXY = ("127.0.0.1", 8000)
 
 
-class Limits(BaseModel):
-    """0 means no limit."""
+class InProgressLimits(BaseModel):
+    """On the tasks that one host holds. GPU limits count each type apart. 0 means no limit."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    cpu_in_progress: NonNegativeInt = 0
+    gpu_in_progress: NonNegativeInt = 0
+    cpu_in_progress_per_host: NonNegativeInt = 0
+    gpu_in_progress_per_host: NonNegativeInt = 0
+    total_in_progress: NonNegativeInt = 0
+
+
+class Limits(InProgressLimits):
+    gpu_in_progress: NonNegativeInt = 10
     request_interval: NonNegativeInt = 6
     daily_quota: NonNegativeInt = 500
-    cpu_in_progress: NonNegativeInt = 0
-    gpu_in_progress: NonNegativeInt = 10
     signups_per_hour: NonNegativeInt = 30
 
 

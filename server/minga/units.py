@@ -43,6 +43,10 @@ def parse_duration(value: object) -> object:
     return _parse(value, _DURATION_WORDS, '"3 days" or "1.5 hours"')
 
 
+def split_list(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
 def _show(amount: float, units: dict[str, int]) -> str:
     name, unit = next((item for item in units.items() if amount >= item[1]), [*units.items()][-1])
     return f"{round(amount / unit, 1):g} {name}"

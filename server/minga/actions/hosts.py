@@ -17,6 +17,7 @@ async def list_hosts(connection: Connection, after: int, limit: int) -> list[Hos
             hosts,
             host_profiles.c.profile,
             volunteers.c.name.label("volunteer"),
+            volunteers.c.team,
             func.coalesce(host_credit.c.total, 0.0).label("credit"),
         )
         .select_from(hosts.join(volunteers).join(host_profiles).outerjoin(host_credit))

@@ -8,9 +8,9 @@ from minga.actions.status import find_batch
 from minga.apps.manifest import version_label
 from minga.db.engine import Connection
 from minga.db.states import JobState, TaskState
-from minga.db.tables import apps, batches, grants, jobs, queue, tasks, versions
+from minga.db.tables import apps, batches, grants, jobs, queue, tasks, trickles, versions
 from minga.errors import MingaError, NotFoundError
-from minga.jobs.views import EndedJob, JobView, OutputView, TaskView
+from minga.jobs.views import EndedJob, JobView, OutputView, TaskView, TrickleView
 from minga.protocol.names import job_id_in, task_name, workunit_name
 from minga.results.causes import cause_of_error
 
@@ -36,7 +36,7 @@ _OUTPUT = text(f"""
 """)
 
 
-async def _find_job(connection: Connection, name: str) -> Row[Any]:
+async def find_job(connection: Connection, name: str) -> Row[Any]:
     """By its name, as `batch/name`, or by the name that a client shows for it or for its task."""
     batch, _, own_name = name.rpartition("/")
     query = _JOBS.where(jobs.c.name == own_name)
@@ -54,7 +54,7 @@ async def _find_job(connection: Connection, name: str) -> Row[Any]:
 
 
 async def describe_job(connection: Connection, name: str) -> JobView:
-    job = await _find_job(connection, name)
+    job = await find_job(connection, name)
     workunit = workunit_name(job.name, job.id)
     rows = await connection.execute(
         select(
@@ -68,12 +68,15 @@ async def describe_job(connection: Connection, name: str) -> JobView:
         .where(tasks.c.job_id == job.id)
         .order_by(tasks.c.attempt)
     )
+    messages = select(trickles).where(trickles.c.job_id == job.id).order_by(trickles.c.sent_at)
+    mail = (await connection.execute(messages)).all()
     views = [
         TaskView(
             name=task_name(workunit, task.attempt),
             cause=cause_of_error(task.exit_status, task.stderr, job.outputs)
             if task.state in (TaskState.ERROR, TaskState.ABORTED)
             else None,
+            trickles=[TrickleView(**m._mapping) for m in mail if m.attempt == task.attempt],
             host=task.host_id,
             volunteer=task.volunteer_id,
             version=version_label(task.number, task.platform, task.plan_class),

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from minga.apps.manifest import VersionKind
-from minga.apps.plan_classes import PlanClass
+from minga.apps.manifest import Manifest, VersionKind
+from minga.apps.plan_classes.compiled import PlanClass
 from minga.protocol.reply import AppFile
 from minga.protocol.resources import Resource
 
@@ -11,27 +11,40 @@ from minga.protocol.resources import Resource
 @dataclass(slots=True)
 class Version:
     id: int
+    app_id: int
     number: int
     platform: str
-    plan_class_name: str
     plan_class: PlanClass
     resource: Resource
     kind: VersionKind
     api_version: str
     files: list[AppFile]
+    is_beta: bool = False
+    mean_pfc: float | None = None
+    """Peak FLOPs spent for each estimated FLOP, once enough hosts have shown it."""
 
 
 @dataclass(slots=True)
 class App:
     id: int
-    name: str
-    fraction_done_exact: bool
-    current: dict[tuple[str, Resource], list[Version]] = field(default_factory=dict)
-    """For each platform and resource, the newest version of each plan class."""
+    manifest: Manifest
+    size_thresholds: list[float] = field(default_factory=list)
+    offered: dict[tuple[str, Resource], list[Version]] = field(default_factory=dict)
+    """For each platform and resource, the versions that are not withdrawn, newest first."""
+
+    def add(self, version: Version) -> None:
+        manifest = self.manifest
+        version.is_beta = version.number in manifest.beta_versions
+        # Number 0 stands for volunteers' own programs.
+        is_too_old = 0 < version.number < (manifest.min_version or 0)
+        if not is_too_old and version.number not in manifest.deprecated_versions:
+            versions = self.offered.setdefault((version.platform, version.resource), [])
+            versions.append(version)
+            versions.sort(key=lambda each: -each.number)
 
 
 @dataclass(slots=True)
 class Catalogue:
     apps: dict[int, App]
     versions: dict[int, Version]
-    """Superseded ones too, which lost tasks still need."""
+    """Withdrawn ones too, which committed jobs and lost tasks still need."""

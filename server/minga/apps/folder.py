@@ -16,6 +16,7 @@ from minga.apps.manifest import (
     VersionKind,
     VersionSpec,
     check_open_name,
+    version_number,
 )
 from minga.apps.signing import SigningKey
 from minga.errors import MingaError, describe
@@ -24,7 +25,6 @@ from minga.launcher import launch
 from minga.settings import read_toml
 
 MANIFEST_FILE = "app.toml"
-_VERSION_NUMBER = re.compile(r"([0-9]{1,6})(?:\.([0-9]{1,2}))?")
 _API_VERSION = re.compile(rb"API_VERSION_([0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4})")
 
 Contents = dict[str, Path | bytes]
@@ -67,9 +67,10 @@ def _version_folders(folder: Path) -> Iterator[tuple[int, Path]]:
     for version in sorted(folder.iterdir()):
         if not version.is_dir() or not version.name[0].isdigit():
             continue
-        if not (match := _VERSION_NUMBER.fullmatch(version.name)):
-            raise MingaError(f"{version} is not a version number; name it like 1.0 or 2.13")
-        number = int(match[1]) * 100 + int(match[2]) if match[2] else int(match[1])
+        try:
+            number = version_number(version.name)
+        except ValueError as error:
+            raise MingaError(f"{folder}: {error}") from None
         if seen.setdefault(number, version) != version:
             raise MingaError(f"{seen[number]} and {version} are the same version; rename one")
         children = (path for path in version.iterdir() if not _is_litter(Path(path.name)))

@@ -7,9 +7,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from minga.units import DAY, GB, MB, TB, parse_duration, parse_size
+from minga.protocol.resources import Resource
+from minga.settings import InProgressLimits
+from minga.units import DAY, GB, HOUR, MB, TB, parse_duration, parse_size, split_list
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+_VERSION = re.compile(r"([0-9]{1,6})(?:\.([0-9]{1,2}))?")
 _PATH_PART = r"[A-Za-z0-9_+=@][A-Za-z0-9_.+=@-]*"
 _OPEN_NAME = re.compile(f"{_PATH_PART}(/{_PATH_PART})*")
 _CLIENTS_OWN = re.compile(r"init_data\.xml|stderr\.txt|boinc_(finish_called|mmap_file|lockfile)")
@@ -48,6 +51,22 @@ def check_distinct(open_names: list[str]) -> None:
             )
 
 
+def version_number(label: str) -> int:
+    """As BOINC counts: 1.5 and 1.05 are both 105, and a plain integer stands for itself."""
+    if not (match := _VERSION.fullmatch(label)):
+        raise ValueError(f"{label!r} is not a version number; write it like 1.0 or 2.13")
+    return int(match[1]) * 100 + int(match[2]) if match[2] else int(match[1])
+
+
+def _version(value: object) -> object:
+    if isinstance(value, float):
+        raise ValueError(f'put the version in quotes, as in "{value}", since 1.1 is not 1.10')
+    return version_number(value.strip()) if isinstance(value, str) else value
+
+
+Id = Annotated[int, Field(ge=1, lt=2**31)]
+Weight = Annotated[float, Field(ge=1e-6, le=1e6)]
+VersionNumber = Annotated[Id, BeforeValidator(_version)]
 Name = Annotated[str, AfterValidator(_name)]
 OpenName = Annotated[str, AfterValidator(check_open_name)]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
@@ -59,13 +78,26 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class JobSettings(Strict):
+class Placement(Strict):
+    """Where jobs run, and how soon. It can be changed while they wait."""
+
+    priority: int | None = Field(None, ge=-1000, le=1000)
+    host: Id | None = None
+    volunteer: Id | None = None
+    team: str | None = Field(None, max_length=100, pattern=r"^[^\x00]+$")
+    resource: Resource | None = None
+    version: VersionNumber | None = None
+    cpus: float | None = Field(None, ge=0.01, le=4096)
+    gpus: float | None = Field(None, ge=0, le=64)
+
+
+class JobSettings(Placement):
     flops: float = Field(1e13, ge=1, le=1e24)
     memory: Size = 200 * MB
     disk: Size = 1 * GB
     deadline: Duration = 3 * DAY
-    cpus: float | None = Field(None, ge=0.01, le=4096)
-    gpus: float | None = Field(None, ge=0, le=64)
+    size_class: int | None = Field(None, ge=0, le=9)
+    keywords: Annotated[list[Id], BeforeValidator(split_list)] = Field([], max_length=50)
 
 
 class Manifest(Strict):
@@ -76,11 +108,27 @@ class Manifest(Strict):
     quorum: int = Field(2, ge=1, le=10)
     validator: Literal["bitwise"] = "bitwise"
     fraction_done_exact: bool = False
+    weight: Weight = 1
+    beta: bool = False
+    beta_versions: list[VersionNumber] = Field([])
+    deprecated_versions: list[VersionNumber] = Field([])
+    min_version: VersionNumber | None = None
+    homogeneous_redundancy: Literal["off", "coarse", "fine"] = "off"
+    homogeneous_version: bool = False
+    reliable_retries: bool = False
+    retry_deadline_factor: float = Field(0.5, ge=0.01, le=1)
+    release_after: Duration = 6 * HOUR
+    size_classes: int = Field(1, ge=1, le=10)
+    sticky: list[str] = Field([])
+    non_cpu_intensive: bool = False
+    limits: InProgressLimits = InProgressLimits()
     job: JobSettings = JobSettings()
 
     @model_validator(mode="after")
-    def _has_distinct_names(self) -> Self:
+    def _has_sound_names(self) -> Self:
         check_distinct(self.inputs + self.outputs)
+        for name in set(self.sticky) - set(self.inputs):
+            raise ValueError(f"sticky names {name!r}, which is not one of the inputs")
         return self
 
 
@@ -139,5 +187,9 @@ class Published(Strict):
     notes: list[str]
 
 
+def show_version(number: int) -> str:
+    return f"{number // 100}.{number % 100:02}"
+
+
 def version_label(number: int, platform: str, plan_class: str) -> str:
-    return f"{number // 100}.{number % 100:02}/{platform}{plan_class and '__'}{plan_class}"
+    return f"{show_version(number)}/{platform}{plan_class and '__'}{plan_class}"

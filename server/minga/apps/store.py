@@ -7,8 +7,15 @@ from sqlalchemy.dialects.postgresql import insert
 
 from minga.apps import platforms
 from minga.apps.catalogue import App, Catalogue, Version
-from minga.apps.manifest import Manifest, Publication, Published, VersionKind, VersionSpec
-from minga.apps.plan_classes import find_plan_class
+from minga.apps.manifest import (
+    Manifest,
+    Publication,
+    Published,
+    VersionKind,
+    VersionSpec,
+    show_version,
+)
+from minga.apps.plan_classes.store import find_plan_class, own_classes
 from minga.apps.signing import is_signed
 from minga.db.engine import Connection
 from minga.db.events import announce_change
@@ -20,6 +27,8 @@ from minga.files.links import Links
 from minga.protocol.names import app_file_name
 from minga.protocol.reply import AppFile
 from minga.protocol.resources import ANONYMOUS_PLATFORM, Resource
+
+PROVEN_AFTER = 100
 
 
 async def publish(connection: Connection, publication: Publication, public_key: str) -> Published:
@@ -34,6 +43,7 @@ async def publish(connection: Connection, publication: Publication, public_key: 
     for resource in Resource:
         await _insert_version(connection, app_id, _OWN_PROGRAMS, resource)
 
+    classes = await own_classes(connection)
     published = Published(app=manifest.name, added=[], unchanged=[], notes=[])
     for version in publication.versions:
         if version.platform == ANONYMOUS_PLATFORM:
@@ -41,7 +51,7 @@ async def publish(connection: Connection, publication: Publication, public_key: 
         for file in version.files:
             if not is_signed(public_key, stored[file.sha256][1].md5, file.signature):
                 raise MingaError("the files are signed with another key; use this project's own")
-        resource = find_plan_class(version.plan_class).resource
+        resource = find_plan_class(version.plan_class, classes).spec.resource
         if version_id := await _insert_version(connection, app_id, version, resource):
             rows = [
                 file.model_dump(exclude={"sha256"})
@@ -56,8 +66,22 @@ async def publish(connection: Connection, publication: Publication, public_key: 
         else:
             await _check_unchanged(connection, app_id, version)
             published.unchanged.append(version.label)
+    await _check_versions_named(connection, app_id, manifest)
     await announce_change(connection)
     return published
+
+
+async def _check_versions_named(connection: Connection, app_id: int, manifest: Manifest) -> None:
+    named = [*manifest.beta_versions, *manifest.deprecated_versions, manifest.job.version]
+    await require_versions(connection, app_id, set(filter(None, named)))
+
+
+async def require_versions(connection: Connection, app_id: int, numbers: set[int]) -> None:
+    query = select(versions.c.number).where(versions.c.app_id == app_id, versions.c.number > 0)
+    published = set(await connection.scalars(query))
+    for number in numbers - published:
+        known = ", ".join(map(show_version, sorted(published)))
+        raise MingaError(f"the app has no version {show_version(number)}; it has {known}")
 
 
 _OWN_PROGRAMS = VersionSpec.model_construct(
@@ -142,23 +166,22 @@ async def load_catalogue(connection: Connection, links: Links) -> Catalogue:
         app_files[row.version_id].append(
             AppFile(download, row.signature, row.is_executable, row.is_main)
         )
-    catalogue = Catalogue({}, {})
+    catalogue, classes = Catalogue({}, {}), await own_classes(connection)
     for row in await connection.execute(select(apps)):
-        catalogue.apps[row.id] = App(row.id, row.name, row.manifest["fraction_done_exact"])
-
-    for row in sorted(version_rows, key=lambda row: -row.number):
-        version = catalogue.versions[row.id] = Version(
+        manifest = Manifest.model_validate(row.manifest)
+        catalogue.apps[row.id] = App(row.id, manifest, row.size_thresholds)
+    for row in version_rows:
+        catalogue.versions[row.id] = Version(
             id=row.id,
+            app_id=row.app_id,
             number=row.number,
             platform=row.platform,
-            plan_class_name=row.plan_class,
-            plan_class=find_plan_class(row.plan_class),
+            plan_class=find_plan_class(row.plan_class, classes),
             resource=row.resource,
             kind=VersionKind(row.kind),
             api_version=row.api_version,
             files=app_files[row.id],
+            mean_pfc=row.pfc_mean if row.pfc_samples > PROVEN_AFTER else None,
         )
-        current = catalogue.apps[row.app_id].current.setdefault((row.platform, row.resource), [])
-        if all(newer.plan_class_name != row.plan_class for newer in current):
-            current.append(version)
+        catalogue.apps[row.app_id].add(catalogue.versions[row.id])
     return catalogue

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from minga.cli import server, work
+from minga.cli import server, steering, work
 from minga.errors import MingaError
 
 cli = typer.Typer(
@@ -18,6 +18,7 @@ cli = typer.Typer(
 )
 cli.add_typer(server.commands)
 cli.add_typer(work.commands)
+cli.add_typer(steering.commands)
 
 
 def _show_version(is_asked: bool) -> None:

@@ -10,6 +10,8 @@ from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from minga.errors import MingaError
+
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -38,3 +40,14 @@ def progress_bar() -> Iterator[Progress]:
     console = Console(stderr=True)
     with Progress(*columns, console=console, redirect_stdout=Console().is_terminal) as progress:
         yield progress
+
+
+def settings_from(pairs: Iterable[str]) -> dict[str, str | None]:
+    """Read KEY=VALUE words. An empty value clears the setting."""
+    settings = {}
+    for pair in pairs:
+        key, has_sign, value = pair.partition("=")
+        if not has_sign:
+            raise MingaError(f"{pair!r} is not KEY=VALUE; write it with no blanks around the =")
+        settings[key.strip()] = value.strip() or None
+    return settings

@@ -68,7 +68,7 @@ def up(
 
 @commands.command()
 def run(
-    duty: Annotated[str, typer.Argument(help="feeder, deadlines, credit or scales.")],
+    duty: Annotated[str, typer.Argument(help="credit, deadlines, release, feeder, scales, census")],
     as_json: Json = False,
 ) -> None:
     """Run one duty now, as from cron."""

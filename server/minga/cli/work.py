@@ -1,11 +1,12 @@
 """The commands that go through the API, and so work from any machine."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from minga.cli.output import Json, harmless, print_json, print_table, progress_bar
+from minga.cli.output import Json, harmless, print_json, print_table, progress_bar, settings_from
 from minga.errors import MingaError
 from minga.jobs.views import JobCounts, Status, TaskView
 from minga.sdk.batch import Batch
@@ -51,6 +52,10 @@ def submit(
         Path | None, typer.Option(help="CSV or JSON Lines: a job for each row.")
     ] = None,
     batch: Annotated[str | None, typer.Option(help="A new batch's name, or one to add to.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="For every job.")
+    ] = None,
+    broadcast: Annotated[bool, typer.Option("--broadcast", help="Once on every host.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Until every job has ended.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -60,7 +65,8 @@ def submit(
     project = Project()
     inputs = project.app(app).inputs
     jobs = jobs_in_table(table, inputs) if table else jobs_for_files(files or [], inputs)
-    submitted = project.submit(app, jobs, batch=batch)
+    shared = settings_from(settings or [])
+    submitted = project.submit(app, (shared | job for job in jobs), batch, broadcast=broadcast)
     if not as_json:
         print(f"Submitted {counted(submitted.added, 'job')} to the batch {submitted.name}")
     counts = _wait_for(submitted) if wait else None
@@ -131,10 +137,14 @@ def job(
     if found.failure:
         print(f"Cause: {found.failure}")
     if not found.tasks:
-        return print("No host has taken it yet.")
+        return print(f"No host has taken it yet. `minga why job {shlex.quote(name)}` says why.")
     print()
     header = "task|host|state|exit|elapsed|cpu time|peak working set|peak swap|peak disk|credit"
     print_table(header.split("|"), map(_task_row, found.tasks))
+    for task in found.tasks:
+        for message in task.trickles[-_STDERR_LINES:]:
+            way = "to" if message.is_to_host else "from"
+            print(harmless(f"\nTrickle {way} {task.name}:\n{message.text}"))
     # Tasks that ended alike are shown once.
     for task in {(task.cause, task.stderr): task for task in found.tasks}.values():
         if task.cause:

@@ -14,7 +14,9 @@ from minga.protocol.resources import ANONYMOUS_PLATFORM
 _CURRENT_VERSIONS = text(f"""
     SELECT DISTINCT ON (app_id, platform, plan_class)
         app_id, id, resource <> 'cpu', pfc_samples, pfc_mean
-    FROM versions WHERE platform <> '{ANONYMOUS_PLATFORM}'
+    FROM versions WHERE platform <> '{ANONYMOUS_PLATFORM}' AND NOT (
+        SELECT manifest -> 'deprecated_versions' @> to_jsonb(number) FROM apps WHERE id = app_id
+    )
     ORDER BY app_id, platform, plan_class, number DESC
 """)
 

@@ -9,23 +9,29 @@ from minga.db.engine import Connection, Engine
 
 _CHANNEL = "minga_work"
 _NOTIFY = text(f"SELECT pg_notify('{_CHANNEL}', :lanes)")
-_MAX_LANES_NAMED = 300
+_MAX_LANES_NAMED = 600
+_RETRIES = "retries "
 
 
 async def announce_change(connection: Connection) -> None:
     await connection.execute(_NOTIFY, {"lanes": ""})
 
 
-async def announce_retries(connection: Connection, lane_ids: Collection[int]) -> None:
-    """Jobs went back into these lanes, which matters only where the lanes look empty."""
-    named = lane_ids if len(lane_ids) <= _MAX_LANES_NAMED else ()
-    await connection.execute(_NOTIFY, {"lanes": ",".join(map(str, named))})
+async def announce_lanes(
+    connection: Connection, lane_ids: Collection[int], *, only_retries: bool = False
+) -> None:
+    """Jobs went into these lanes. With none, anything may have changed.
+
+    Retries matter only to a process that thinks a lane is empty.
+    """
+    named = ",".join(map(str, lane_ids)) if len(lane_ids) <= _MAX_LANES_NAMED else ""
+    await connection.execute(_NOTIFY, {"lanes": named and _RETRIES * only_retries + named})
 
 
 class Listener:
-    """Calls back with the lanes that got retries, or with none when anything may have changed."""
+    """Calls back with the lanes, none if anything may have changed, and `only_retries`."""
 
-    def __init__(self, engine: Engine, on_event: Callable[[list[int]], None]) -> None:
+    def __init__(self, engine: Engine, on_event: Callable[[list[int], bool], None]) -> None:
         self._engine = engine
         self._on_event = on_event
         self._connection: Connection | None = None
@@ -38,11 +44,16 @@ class Listener:
         self._connection = await self._engine.connect()
         driver: Any = (await self._connection.get_raw_connection()).driver_connection
         await driver.add_listener(_CHANNEL, self._heard)
-        driver.add_termination_listener(lambda _: self._on_event([]))
+        driver.add_termination_listener(self._lost)
         self._driver = driver
 
     def _heard(self, _connection: object, _pid: int, _channel: str, lanes: str) -> None:
-        self._on_event([int(lane) for lane in lanes.split(",") if lane])
+        ids = [int(lane) for lane in lanes.removeprefix(_RETRIES).split(",") if lane]
+        self._on_event(ids, lanes.startswith(_RETRIES))
+
+    def _lost(self, _connection: object) -> None:
+        if self._driver is not None:
+            self._on_event([], False)
 
     async def close(self) -> None:
         if connection := self._connection:

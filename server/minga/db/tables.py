@@ -77,6 +77,8 @@ project = Table(
     _key("is_the_one", Boolean),
     _required("secret", Text, comment="Signs upload tickets and download addresses"),
     _required("code_sign_key", Text, comment="The public half, as clients hold it"),
+    _required("scores", JSONB, default="'{}'", comment="The score weights that an admin has set"),
+    Column("cpu_flops_cap", Double, comment="From the census: the most that a core is believed"),
     CheckConstraint("is_the_one", name="one_project"),
 )
 
@@ -102,6 +104,9 @@ volunteers = Table(
     _required("cpid", Text, comment="Private cross-project id"),
     _required("is_admin", Boolean, default="false"),
     _required("has_trusted_hosts", Boolean, default="false", comment="New hosts start trusted"),
+    Column("team", Text),
+    _required("weight", Double, default="1", comment="As a submitter"),
+    Column("preferences", Text, comment="JSON, by venue. The default venue is ''"),
     Column("signup_network", Text),
     _created_at(),
     Index("volunteers_by_signup", "signup_network", "created_at"),
@@ -130,6 +135,10 @@ hosts = Table(
     _required("active_frac", Double, default="1"),
     _required("gpu_active_frac", Double, default="1"),
     _required("usable_disk", Double, default="0"),
+    _required("venue", Text, default="''"),
+    _required("is_idle", Boolean, default="false", comment="It has a row in idle_hosts"),
+    _required("has_mail", Boolean, default="false", comment="Trickle messages wait for it"),
+    Column("broadcasts_had", ARRAY(Integer)),
     _required("seen_at", Moment, default="now()"),
     Column("asked_at", Moment, comment="The last request for work that was considered"),
     Column("running_since", Moment, comment="No running task is older; NULL when none runs"),
@@ -146,12 +155,29 @@ host_profiles = Table(
     _required("profile", JSONB),
 )
 
+idle_hosts = Table(
+    "idle_hosts",
+    metadata,
+    _key("host_id", ForeignKey("hosts.id")),
+    _required("devices", JSONB, comment="How many of each resource were left without work"),
+    _required("expected_until", Moment),
+    Index("idle_hosts_by_time", "expected_until"),
+)
+
+plan_classes = Table(
+    "plan_classes",
+    metadata,
+    _key("name", Text),
+    _required("spec", Text, comment="JSON. It takes the place of a built-in class of that name"),
+)
+
 apps = Table(
     "apps",
     metadata,
     _id(),
     _required("name", Text, unique=True),
     _required("manifest", JSONB, comment="The app.toml last published"),
+    _required("size_thresholds", ARRAY(Double), default="'{}'", comment="From the census"),
     _required("min_avg_pfc", Double, default="1"),
     _created_at(),
 )
@@ -194,6 +220,11 @@ batches = Table(
     _required("inputs", ARRAY(Text), comment="As the app had them when the batch began"),
     _required("outputs", ARRAY(Text)),
     _required("quorum", SmallInteger),
+    _required("is_broadcast", Boolean),
+    _required("weight", Double, default="1"),
+    _required("terms", Text, default="'{}'", comment="JSON. These override those of its lanes"),
+    _required("time_expected", Double, default="0", comment="Device-seconds, of valid tasks"),
+    _required("time_taken", Double, default="0"),
     *(
         _required(name, BigInteger, default="0")
         for name in ("total", "done", "failed", "cancelled")
@@ -207,12 +238,24 @@ lanes = Table(
     metadata,
     _id(),
     _required("batch_id", ForeignKey("batches.id")),
-    _required("bucket", Text, comment="What the lane's jobs have in common"),
+    _required("bucket", Text, comment="The size class of the lane's needs"),
+    _required("terms", Text, comment="JSON: who may take the lane's jobs, and how"),
     *_needs(),
-    Column("cpus", Double),
-    Column("gpus", Double),
-    UniqueConstraint("batch_id", "bucket"),
+    Column("home_id", Integer, comment="For started jobs: the lane whose terms these narrow"),
+    UniqueConstraint("batch_id", "bucket", "terms"),
     comment="Needs are the easiest of any job in the lane",
+)
+
+broadcasts = Table(
+    "broadcasts",
+    metadata,
+    _id(),
+    _required("lane_id", ForeignKey("lanes.id")),
+    _required("name", Text),
+    _required("command_line", Text),
+    _required("input_ids", ARRAY(BigInteger)),
+    *_needs(),
+    comment="Each becomes a job for every host that matches its lane, when that host calls",
 )
 
 jobs = Table(
@@ -226,6 +269,10 @@ jobs = Table(
     _required("command_line", Text),
     _required("input_ids", ARRAY(BigInteger), comment="Files, in the order of the batch's inputs"),
     *_needs(),
+    _required(
+        "binds_from", SmallInteger, default="0", comment="Earlier tasks commit it to nothing"
+    ),
+    _required("takes_any_host", Boolean, default="false", comment="Reliable or not"),
     Column("accepted_attempt", SmallInteger),
     Column("failure", Text),
     Column("end_rank", BigInteger, comment="1 for the first of its batch to end, and so on"),
@@ -247,6 +294,7 @@ queue = Table(
     _required("copies", SmallInteger, comment="Tasks still to send"),
     _required("attempts", SmallInteger, default="0", comment="Tasks sent so far"),
     _required("barred", ARRAY(Integer), default="'{}'", comment="Volunteers who may not take it"),
+    Column("started_at", Moment, comment="When the started job last began to wait"),
     Index("queue_fresh", "lane_id", "position", postgresql_where=text("attempts = 0")),
     Index("queue_started", "lane_id", "position", postgresql_where=text("attempts > 0")),
     # The same rows as above. The predicates differ so that no statement can choose the wrong one.
@@ -271,6 +319,7 @@ tasks = Table(
     _required("state", _enum(TaskState, "task_state"), default="'running'"),
     _key("attempt", SmallInteger),
     _required("is_tallied", Boolean, default="false", comment="In its host's record"),
+    Column("host_class", Text, comment="For homogeneous redundancy"),
     Column("exit_status", Integer),
     Column("reported_at", Moment),
     Column("cpu_time", Double),
@@ -304,6 +353,19 @@ outputs = Table(
     _key("attempt", SmallInteger),
     _key("position", SmallInteger),
     _required("file_id", ForeignKey("files.id")),
+    ForeignKeyConstraint(["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"]),
+)
+
+trickles = Table(
+    "trickles",
+    metadata,
+    _key("job_id", BigInteger),
+    _key("attempt", SmallInteger),
+    _key("is_to_host", Boolean),
+    _key("sent_at", BigInteger),
+    _key("md5", Text),
+    _required("text", Text),
+    _required("is_delivered", Boolean),
     ForeignKeyConstraint(["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"]),
 )
 

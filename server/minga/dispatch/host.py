@@ -1,12 +1,16 @@
 """A calling host as the planner sees it: its request, and the server's own records of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from minga.accounts.preferences import DEFAULTS, Preferences
+from minga.db.states import JobState
 from minga.protocol.names import TaskKey
 from minga.protocol.request import Availability, Demand, Profile
 from minga.protocol.resources import Resource
 from minga.units import DAY
+
+RELIABLE_AFTER = 10
 
 
 class Running(NamedTuple):
@@ -14,6 +18,10 @@ class Running(NamedTuple):
     version_id: int
     sent_at: float
     deadline_at: float
+    cpus: float
+    gpus: float
+    expected_time: float
+    job_state: JobState
 
 
 class Standing(NamedTuple):
@@ -22,21 +30,46 @@ class Standing(NamedTuple):
     pace_samples: int = 0
     pace: float = 0.0
     quota_change: int = 0
+    valid_streak: int = 0
+
+    @property
+    def is_reliable(self) -> bool:
+        return self.valid_streak >= RELIABLE_AFTER and self.quota_change >= 0
+
+
+UNTRIED = Standing()
 
 
 @dataclass(slots=True)
 class Host:
     id: int
     volunteer_id: int
-    is_trusted: bool
     profile: Profile
     availability: Availability
     demands: dict[Resource, Demand]
-    in_progress: dict[Resource, int]
-    held_jobs: set[int]
+    is_trusted: bool = False
+    team: str | None = None
+    preferences: Preferences = DEFAULTS
+    standings: dict[int, Standing] = field(default_factory=dict)
+    sent_today: dict[int, int] = field(default_factory=dict)
+    tasks: list[Running] = field(default_factory=list)
+    """What it holds, by the server's records."""
+    held_jobs: set[int] = field(default_factory=set)
     """Jobs of which the client has a task that the server has given up on."""
-    standings: dict[int, Standing]
-    sent_today: dict[int, int]
+    sticky_files: set[str] = field(default_factory=set)
+
+    def devices(self, resource: Resource) -> int:
+        if resource is not Resource.CPU:
+            return gpu.count if (gpu := self.profile.gpu(resource)) else 0
+        cpus = self.profile.usable_cpus
+        return min(cpus, self.preferences.max_cpus or cpus)
+
+    def share_of_time(self, resource: Resource) -> float:
+        """How much of the day the resource computes."""
+        time = self.availability
+        return time.on_frac * (
+            time.active_frac if resource is Resource.CPU else time.gpu_active_frac
+        )
 
 
 def quota_day(host_id: int, now: float) -> int:

@@ -1,23 +1,22 @@
-"""The scheduler's statements about hosts and their tasks, each for a whole group of calls.
+"""Loads hosts' records: locked for their calls, or as they last were, for a plan on paper."""
 
-Hosts are locked first and tasks second, each in the order of their keys.
-"""
-
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import datetime
+from collections.abc import Collection, Mapping
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from sqlalchemy import text
+import orjson
+from pydantic import TypeAdapter
+from sqlalchemy import TextClause, text
 
+from minga.accounts.preferences import preferences_at
 from minga.db.engine import Connection
-from minga.db.rows import Rows, array_text, same
-from minga.db.states import COUNTING, REPORTABLE, TaskState, sql_list
-from minga.dispatch.host import Running
-from minga.dispatch.planner import Placement
-from minga.dispatch.stock import QueuedJob
-from minga.protocol.names import TaskKey, output_position
-from minga.protocol.request import Report
+from minga.db.rows import Rows
+from minga.dispatch.host import Host, Standing, quota_day, read_sent_today
+from minga.protocol.request import Availability, Demand, Profile
+from minga.protocol.resources import Resource
+
+IDLE_EXPECTED_FOR = timedelta(minutes=20)
+"""A little longer than an idle host is asked to stay away."""
 
 
 class StoredHost(NamedTuple):
@@ -30,238 +29,154 @@ class StoredHost(NamedTuple):
     running_since: datetime | None
     sent_today: str
     created_at: float
+    venue: str
+    is_idle: bool
+    has_mail: bool
+    broadcasts_had: list[int] | None
     account_key: str
     weak_key: str
     volunteer_name: str
     email: str
     volunteer_cpid: str
     volunteer_created_at: float
+    team: str | None
+    preferences: str | None
     volunteer_credit: tuple[float, float, datetime] | None
     host_credit: tuple[float, float, datetime] | None
-    standings: list[tuple[int, int, float, int]]
+    standings: list[tuple[int, int, float, int, int]]
 
-
-class HostUpdate(NamedTuple):
-    id: int
-    cpid: str
-    seqno: int
-    profile_checksum: int
-    on_frac: float
-    active_frac: float
-    gpu_active_frac: float
-    usable_disk: float
-    asked_at: float | None
-    running_since: float | None
-    sent_today: str
-
-
-_LOCK_HOSTS = text("""
-    SELECT host.id, host.volunteer_id, host.is_trusted, host.seqno, host.profile_checksum,
-        date_part('epoch', host.asked_at), host.running_since, host.sent_today,
-        date_part('epoch', host.created_at),
-        volunteer.account_key, volunteer.weak_key, volunteer.name, volunteer.email, volunteer.cpid,
-        date_part('epoch', volunteer.created_at),
-        (SELECT (total, recent, updated_at) FROM volunteer_credit WHERE id = host.volunteer_id),
-        (SELECT (total, recent, updated_at) FROM host_credit WHERE id = host.id),
-        ARRAY(
-            SELECT (version_id, pace_samples, pace_mean, quota_change) FROM track_records
-            WHERE host_id = host.id
+    def as_host(
+        self,
+        profile: Profile,
+        availability: Availability,
+        demands: dict[Resource, Demand],
+        now: float,
+    ) -> Host:
+        return Host(
+            self.id,
+            self.volunteer_id,
+            profile,
+            availability,
+            demands,
+            self.is_trusted,
+            self.team,
+            preferences_at(self.preferences, self.venue),
+            {row[0]: Standing(*row[1:]) for row in self.standings},
+            read_sent_today(self.sent_today, quota_day(self.id, now)),
         )
-    FROM (SELECT * FROM hosts WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE) host
-    CROSS JOIN LATERAL (SELECT * FROM volunteers WHERE id = host.volunteer_id LIMIT 1) volunteer
+
+
+class Absent(NamedTuple):
+    """A host that is not calling. It has no demands until it is given some."""
+
+    stored: StoredHost
+    host: Host
+    seen_at: datetime
+    idle: dict[Resource, float]
+    out_of: int
+    """How many hosts met the same condition."""
+
+
+_COLUMNS = """
+    host.id, host.volunteer_id, host.is_trusted, host.seqno, host.profile_checksum,
+    date_part('epoch', host.asked_at), host.running_since, host.sent_today,
+    date_part('epoch', host.created_at), host.venue, host.is_idle, host.has_mail,
+    host.broadcasts_had,
+    volunteer.account_key, volunteer.weak_key, volunteer.name, volunteer.email, volunteer.cpid,
+    date_part('epoch', volunteer.created_at), volunteer.team, volunteer.preferences,
+    (SELECT (total, recent, updated_at) FROM volunteer_credit WHERE id = host.volunteer_id),
+    (SELECT (total, recent, updated_at) FROM host_credit WHERE id = host.id),
+    ARRAY(
+        SELECT (version_id, pace_samples, pace_mean, quota_change, valid_streak) FROM track_records
+        WHERE host_id = host.id
+    )
+"""
+_VOLUNTEER = "LATERAL (SELECT * FROM volunteers WHERE id = host.volunteer_id LIMIT 1) volunteer"
+_LOCK = text(f"""
+    SELECT {_COLUMNS}
+    FROM (SELECT * FROM hosts WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE) host, {_VOLUNTEER}
 """)
 
-_REPORTS = Rows(
-    "report",
-    """job_id bigint, attempt smallint, host_id integer, volunteer_id integer, state task_state,
-    exit_status integer, cpu_time float8, elapsed_time float8, peak_working_set bigint,
-    peak_swap bigint, peak_disk bigint, reported_outputs text, stderr text""",
-)
-_CALLERS = Rows("caller", "host_id integer, running_since timestamptz")
-# Another host of the same volunteer, such as a restored client, may report a task only as finished
-# and uploaded. So neither its errors nor a log that imitates a report can undo the owner's work.
-# The SELECT sees the tasks as they were before the reports.
-_REPORT_AND_LIST = text(f"""
-    WITH reported AS (
-        UPDATE tasks SET
-            state = CASE
-                WHEN tasks.state <> 'running' AND report.state = 'returned' AND EXISTS (
-                    SELECT FROM tasks other
-                    WHERE other.job_id = tasks.job_id AND other.volunteer_id = tasks.volunteer_id
-                        AND other.state IN {sql_list(COUNTING)} OFFSET 0
-                ) THEN 'unused' ELSE report.state
-            END,
-            reported_at = :now, exit_status = report.exit_status, cpu_time = report.cpu_time,
-            elapsed_time = report.elapsed_time, peak_working_set = report.peak_working_set,
-            peak_swap = report.peak_swap, peak_disk = report.peak_disk,
-            reported_outputs = report.reported_outputs, stderr = report.stderr
-        FROM {_REPORTS}
-        WHERE {same("tasks.job_id", "report.job_id")} AND tasks.attempt = report.attempt
-            AND tasks.volunteer_id = report.volunteer_id AND tasks.state IN {sql_list(REPORTABLE)}
-            AND (tasks.host_id = report.host_id OR report.state = 'returned' AND (
-                SELECT count(*) FROM outputs
-                WHERE job_id = tasks.job_id AND attempt = tasks.attempt
-            ) = (
-                SELECT (SELECT cardinality(outputs) FROM batches WHERE id = batch_id) FROM jobs
-                WHERE id = tasks.job_id
-            ))
-        RETURNING tasks.job_id
-    ), listed AS (
-        INSERT INTO reviews (job_id, due_at) SELECT job_id, :now FROM reported
-    )
-    SELECT caller.host_id, task.* FROM {_CALLERS} CROSS JOIN LATERAL (
-        SELECT job_id, attempt, version_id, date_part('epoch', sent_at),
-            date_part('epoch', deadline_at)
-        FROM tasks
-        WHERE state = 'running' AND host_id = caller.host_id AND sent_at >= caller.running_since
-        OFFSET 0
-    ) task
-""")
 
-_TASKS = Rows(
-    "task",
-    """job_id bigint, attempt smallint, host_id integer, volunteer_id integer, version_id integer,
-    cpus float8, gpus float8, peak_flops float8, expected_time float8, deadline_at float8""",
-)
-_STARTED = Rows(
-    "started", "job_id bigint, copies smallint, attempts smallint, holder integer, barred text"
-)
-_HOSTS = Rows(
-    "new",
-    """id integer, cpid text, seqno integer, profile_checksum bigint, on_frac float8,
-    active_frac float8, gpu_active_frac float8, usable_disk float8, asked_at float8,
-    running_since float8, sent_today text""",
-)
-_SAVE = text(f"""
-    WITH sent AS (
-        INSERT INTO tasks ({_TASKS.columns}, sent_at)
-        SELECT job_id, attempt, host_id, volunteer_id, version_id, cpus, gpus, peak_flops,
-            expected_time, to_timestamp(deadline_at), :now
-        FROM {_TASKS}
-    ), used_up AS (
-        DELETE FROM queue WHERE job_id = ANY(:used_up)
-    ), still_wanted AS (
-        UPDATE queue SET position = nextval('started_positions'), copies = started.copies,
-            attempts = started.attempts, holder = started.holder,
-            barred = CAST(started.barred AS integer[])
-        FROM {_STARTED} WHERE {same("queue.job_id", "started.job_id")}
-    )
-    UPDATE hosts SET cpid = new.cpid, seqno = new.seqno, profile_checksum = new.profile_checksum,
-        on_frac = new.on_frac, active_frac = new.active_frac, gpu_active_frac = new.gpu_active_frac,
-        usable_disk = new.usable_disk, seen_at = :now, asked_at = to_timestamp(new.asked_at),
-        running_since = to_timestamp(floor(new.running_since)), sent_today = new.sent_today
-    FROM {_HOSTS} WHERE {same("hosts.id", "new.id")}
-""")
+def _absent(chosen: str) -> TextClause:
+    return text(f"""
+        SELECT {_COLUMNS},
+            (SELECT CAST(profile AS text) FROM host_profiles WHERE host_id = host.id),
+            on_frac, active_frac, gpu_active_frac, usable_disk, seen_at, chosen.idle, chosen.out_of
+        FROM ({chosen} LIMIT :limit) chosen(id, idle, out_of),
+            LATERAL (SELECT * FROM hosts WHERE id = chosen.id LIMIT 1) host, {_VOLUNTEER}
+    """)
 
-_LOST = Rows("lost", "job_id bigint, attempt smallint, deadline_at float8")
-_SETTLE_LOST = text(f"""
-    WITH settled AS (
-        UPDATE tasks SET
-            state = CASE WHEN lost.deadline_at IS NULL THEN 'lost' ELSE tasks.state END,
-            deadline_at = COALESCE(to_timestamp(lost.deadline_at), tasks.deadline_at)
-        FROM {_LOST}
-        WHERE {same("tasks.job_id", "lost.job_id")} AND tasks.attempt = lost.attempt
-            AND COALESCE(tasks.state = 'running', false)
-        RETURNING tasks.job_id, tasks.state
-    )
-    INSERT INTO reviews (job_id, due_at) SELECT job_id, :now FROM settled WHERE state = 'lost'
+
+_IS_EXPECTED = "expected_until > :now AND host_id <> ALL(:calling)"
+_IDLE = _absent(f"""
+    SELECT host_id, devices, (
+        SELECT count(*) FROM (SELECT FROM idle_hosts WHERE {_IS_EXPECTED} LIMIT 20000) counted
+    ) FROM idle_hosts WHERE {_IS_EXPECTED} ORDER BY expected_until DESC
+""")
+_ACTIVE = _absent("""
+    SELECT id, CAST('{}' AS jsonb), count(*) OVER () FROM hosts WHERE seen_at > :since
+    ORDER BY id = :first DESC, seen_at DESC
+""")
+_ONE = _absent("SELECT id, CAST('{}' AS jsonb), 1 FROM hosts WHERE id = :id")
+_PROFILE = TypeAdapter(Profile)
+
+_IDLE_ROWS = Rows("idle", "host_id integer, devices text")
+_SAVE_IDLE = text(f"""
+    WITH busy AS (DELETE FROM idle_hosts WHERE host_id = ANY(:busy))
+    INSERT INTO idle_hosts SELECT host_id, CAST(devices AS jsonb), :until FROM {_IDLE_ROWS}
+    ON CONFLICT (host_id) DO UPDATE
+    SET devices = excluded.devices, expected_until = excluded.expected_until
 """)
 
 
 async def lock_hosts(connection: Connection, ids: list[int]) -> dict[int, StoredHost]:
-    rows = await connection.execute(_LOCK_HOSTS, {"ids": ids})
+    rows = await connection.execute(_LOCK, {"ids": ids})
     return {row[0]: StoredHost(*row) for row in rows.all()}
 
 
-def report_row(key: TaskKey, host: StoredHost, report: Report) -> tuple[object, ...]:
-    if report.is_success:
-        state = TaskState.RETURNED
-    else:
-        state = TaskState.ABORTED if report.was_given_up else TaskState.ERROR
-    outputs = [
-        f"{position}:{md5}"
-        for name, md5 in report.outputs
-        if (position := output_position(name, report.name))
-    ]
-    return (
-        *key,
-        host.id,
-        host.volunteer_id,
-        state,
-        report.exit_status,
-        report.cpu_time,
-        report.elapsed_time,
-        report.peak_working_set or None,
-        report.peak_swap or None,
-        report.peak_disk or None,
-        " ".join(outputs),
-        report.stderr,
-    )
+async def _load(
+    connection: Connection, query: TextClause, now: datetime, **values: object
+) -> list[Absent]:
+    found = []
+    for row in await connection.execute(query, values | {"now": now}):
+        profile, *fractions, seen_at, idle, out_of = row[len(StoredHost._fields) :]
+        stored = StoredHost(*row[: len(StoredHost._fields)])
+        facts = _PROFILE.validate_json(profile), Availability(*fractions)
+        devices = {Resource(name): count for name, count in idle.items()}
+        found.append(
+            Absent(stored, stored.as_host(*facts, {}, now.timestamp()), seen_at, devices, out_of)
+        )
+    return found
 
 
-async def record_reports(
-    connection: Connection,
-    reports: list[tuple[object, ...]],
-    hosts: Iterable[StoredHost],
-    now: datetime,
-) -> dict[int, list[Running]]:
-    """Store the reports, and return what each host was running before them.
-
-    A report that is repeated, unknown or from another volunteer changes nothing.
-    """
-    reports.sort(key=lambda report: report[:2])
-    callers = ((host.id, host.running_since) for host in hosts if host.running_since)
-    rows = await connection.execute(
-        _REPORT_AND_LIST, _REPORTS.bind(reports) | _CALLERS.bind(callers) | {"now": now}
-    )
-    running: defaultdict[int, list[Running]] = defaultdict(list)
-    for host_id, job_id, attempt, version_id, sent_at, deadline_at in rows.all():
-        running[host_id].append(Running(TaskKey(job_id, attempt), version_id, sent_at, deadline_at))
-    return running
+async def idle_hosts(
+    connection: Connection, calling: Collection[int], now: datetime, limit: int
+) -> list[Absent]:
+    return await _load(connection, _IDLE, now, calling=list(calling), limit=limit)
 
 
-async def settle_lost(
-    connection: Connection, deadlines: dict[TaskKey, float | None], now: datetime
+async def active_hosts(
+    connection: Connection, since: datetime, now: datetime, limit: int, first: int
+) -> list[Absent]:
+    """The most recently seen, after the one to put first."""
+    return await _load(connection, _ACTIVE, now, since=since, limit=limit, first=first)
+
+
+async def one_host(connection: Connection, host_id: int, now: datetime) -> Absent | None:
+    return next(iter(await _load(connection, _ONE, now, id=host_id, limit=1)), None)
+
+
+async def save_idle(
+    connection: Connection, devices: Mapping[int, dict[Resource, float]], now: datetime
 ) -> None:
-    """Give each lost task its new deadline, or end it if it has none."""
-    lost = _LOST.bind((*key, deadlines[key]) for key in sorted(deadlines))
-    await connection.execute(_SETTLE_LOST, lost | {"now": now})
-
-
-def task_row(host_id: int, volunteer_id: int, placement: Placement) -> tuple[object, ...]:
-    _, job, attempt, offer, deadline_at = placement
-    return (
-        job.id,
-        attempt,
-        host_id,
-        volunteer_id,
-        offer.version_id,
-        offer.run.cpus,
-        offer.run.gpus,
-        offer.peak_flops,
-        job.flops * offer.pace,
-        deadline_at,
+    options = orjson.OPT_NON_STR_KEYS
+    rows = (
+        (host, orjson.dumps(idle, option=options).decode())
+        for host, idle in devices.items()
+        if idle
     )
-
-
-async def save(
-    connection: Connection,
-    hosts: Sequence[HostUpdate],
-    tasks: Sequence[tuple[object, ...]],
-    taken: Iterable[QueuedJob],
-    now: datetime,
-) -> None:
-    used_up, started = [], []
-    for job in taken:
-        if job.copies:
-            barred = array_text(job.barred)
-            started.append((job.id, job.copies, job.attempts, job.barred[0], barred))
-        else:
-            used_up.append(job.id)
+    busy = [host for host, idle in devices.items() if not idle]
     await connection.execute(
-        _SAVE,
-        _TASKS.bind(tasks)
-        | _STARTED.bind(started)
-        | _HOSTS.bind(hosts)
-        | {"used_up": used_up, "now": now},
+        _SAVE_IDLE, _IDLE_ROWS.bind(rows) | {"busy": busy, "until": now + IDLE_EXPECTED_FOR}
     )

@@ -1,21 +1,30 @@
-"""Decides which tasks a host gets. It does no I/O: it yields a `Want` when it needs more jobs."""
+"""Decides which tasks a host gets. It does no I/O: it yields when it needs something."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from math import ceil
+from random import Random
 from typing import NamedTuple
 
-from minga.apps.catalogue import Catalogue
-from minga.credit.records import daily_quota
+from minga.apps.catalogue import App
+from minga.apps.host_classes import host_class
+from minga.dispatch.board import Board, Kind
+from minga.dispatch.eligibility import eligible_offers, score
+from minga.dispatch.holdings import UNLIMITED, Budget, Holdings
 from minga.dispatch.host import Host, Running
-from minga.dispatch.offers import Offer, offer_of, offers_for
+from minga.dispatch.offers import Offer, Offers
+from minga.dispatch.packing import Piece, first_to_pack
 from minga.dispatch.refusals import Refusal, Rule
-from minga.dispatch.stock import Fit, QueuedJob, Stock, Want
-from minga.jobs.lanes import Lane
+from minga.dispatch.stock import Fit, QueuedJob, Source, Want
+from minga.jobs.lanes import Lane, Needs, Terms
 from minga.protocol.resources import Resource
-from minga.settings import Limits
 
 MAX_TASKS_IN_REPLY = 256
+TURN = 8
+"""Tasks from one batch before the shares are looked at again. Each change of lane costs a claim."""
+
+Steps = Generator[Want | None, None, None]
+"""None asks for `Source.spare` to be worked out."""
 
 
 class Placement(NamedTuple):
@@ -24,6 +33,7 @@ class Placement(NamedTuple):
     attempt: int
     offer: Offer
     deadline_at: float
+    host_class: str | None = None
 
 
 @dataclass(slots=True)
@@ -31,189 +41,306 @@ class Plan:
     new: list[Placement] = field(default_factory=list)
     resent: list[Placement] = field(default_factory=list)
     refusals: dict[Resource, Refusal] = field(default_factory=dict)
-    """For each resource that was left short, the rule that came nearest to sending more."""
+    """For each resource that was left short, the reason that bound."""
 
 
 @dataclass(slots=True)
-class _Budget:
-    """What is left of the demand for one resource."""
+class _Choice:
+    app: App
+    terms: Terms
+    kind: Kind
+    offers: list[Offer]
+    score: float
+    taken: int = 0
 
-    resource: Resource
-    devices: int
-    limit: int
-    seconds: float
-    idle_devices: float
-    busy_for: float
-    is_buffering: bool = True
 
-    def is_open(self) -> bool:
-        return self.idle_devices > 1e-6 or (self.is_buffering and self.seconds > 0)
+class _Pick(NamedTuple):
+    choice: _Choice
+    lane: Lane
+    offer: Offer
 
-    def wait_for(self, offer: Offer) -> float:
-        return 0.0 if self.idle_devices >= offer.devices else self.busy_for
 
-    def charge(self, offer: Offer, flops: float) -> None:
-        device_seconds = flops * offer.wall_pace * offer.devices
-        self.seconds -= device_seconds
-        self.idle_devices -= offer.devices
-        self.busy_for += device_seconds / self.devices
-
-    def tasks_wanted(self, offer: Offer, flops: float) -> int:
-        seconds = self.seconds / (flops * offer.wall_pace)
-        return ceil(max(seconds, self.idle_devices) / offer.devices)
+def retry_deadline(deadline: float, factor: float, wait: float, duration: float) -> float:
+    """A retry on a reliable host is due sooner, if the host can manage that."""
+    reduced = deadline * factor
+    if reduced < 2 * duration < min(deadline, 2 * reduced):
+        reduced = 2 * duration
+    return reduced if wait + duration <= reduced else deadline
 
 
 class Planner:
-    """For one call of one host."""
+    """For one call of one host: resends come first, then idle devices, then buffers."""
 
-    def __init__(self, host: Host, catalogue: Catalogue, limits: Limits, now: float) -> None:
+    def __init__(self, host: Host, board: Board, now: float, chance: Random) -> None:
         self.plan = Plan()
         self._host = host
-        self._catalogue = catalogue
-        self._limits = limits
+        self._board = board
         self._now = now
         self._disk = host.availability.usable_disk
         self._room = MAX_TASKS_IN_REPLY
-        self._offers: dict[tuple[object, ...], list[Offer] | Refusal] = {}
-        self._budgets: dict[Resource, _Budget] = {}
-        # The request lists GPUs first. They are served first, as their work is the scarcer.
-        for resource, demand in host.demands.items():
-            if gpu := host.profile.gpu(resource):
-                devices, limit = gpu.count, limits.gpu_in_progress
-            else:
-                devices, limit = host.profile.usable_cpus, limits.cpu_in_progress
-            idle = min(demand.idle_devices, devices)
-            self._budgets[resource] = _Budget(
-                resource, devices, limit * devices, demand.seconds, idle, demand.busy_for
-            )
+        self._offers = Offers(host, board.catalogue, board.policy, chance)
+        self._choices: dict[Resource, list[_Choice]] = {}
+        self._spent: set[tuple[int, int]] = set()
+        """The lanes that have nothing more for a version."""
+        self._holdings = Holdings(host, board.catalogue, board.policy.limits)
+        self.budgets = self._holdings.budgets()
+
+    def refuse_as_too_soon(self) -> None:
+        self._room = 0
+        interval = self._board.policy.limits.request_interval
+        for resource in self.budgets:
+            self._refuse(resource, Refusal(Rule.TOO_SOON, resource, needs=interval))
 
     def resend(self, task: Running, lane: Lane, job: QueuedJob) -> bool:
         """Send a lost task again, if the host can still do it in time."""
-        host, version = self._host, self._catalogue.versions[task.version_id]
+        catalogue = self._board.catalogue
+        version = catalogue.versions[task.version_id]
+        app = catalogue.apps[version.app_id]
         # The deadline moves so that half the time is left, but not for ever.
         deadline_at = max(task.deadline_at, self._now + job.deadline / 2)
         deadline_at = min(deadline_at, task.sent_at + 2 * job.deadline)
-        app = self._catalogue.apps[lane.app_id]
-        offer = offer_of(host, app, version, lane.needs.cpus, lane.needs.gpus)
+        offer = self._offers.of(app, version, lane.terms)
+        needs = job.needs._replace(deadline=deadline_at - self._now)
         if (
             not isinstance(offer, Offer)
-            or version.platform not in host.profile.platforms
-            or job.memory > host.profile.usable_memory
-            or job.disk > self._disk
-            or self._now + job.flops * offer.hopeful_pace > deadline_at
+            or version.platform not in self._host.profile.platforms
+            or self._too_large(needs, offer, wait=0)
         ):
             return False
         self._disk -= job.disk
         self._room -= 1
-        if budget := self._budgets.get(version.resource):
-            budget.charge(offer, job.flops)
+        if budget := self.budgets.get(version.resource):
+            # The records count this task already, and the client does not.
+            budget.seconds -= offer.devices * job.flops * offer.wall_pace
+            budget.idle -= offer.devices
+            budget.has_had_work = True
         self.plan.resent.append(Placement(lane, job, task.key.attempt, offer, deadline_at))
         return True
 
-    def refuse_as_too_soon(self) -> None:
-        for resource in self._budgets:
-            self._refuse(Refusal(Rule.TOO_SOON, resource, needs=self._limits.request_interval))
-        self._budgets.clear()
+    def broadcast_offer(self, lane: Lane, job: QueuedJob) -> Offer | None:
+        """How the host would run that job, whichever resource it is asking work for."""
+        app = self._board.catalogue.apps[lane.share.app_id]
+        if self._room <= 0 or not self.budgets:
+            return None
+        for resource in (Resource.CPU, *(gpu.resource for gpu in self._host.profile.gpus)):
+            offers = eligible_offers(self._host, self._offers, app, lane.terms, resource)
+            for offer in () if isinstance(offers, Refusal) else offers:
+                if not self._judge(job.needs, offer, wait=0):
+                    return offer
+        return None
 
-    def fill(self, lanes: Sequence[Lane], stock: Stock) -> Generator[Want, None, None]:
-        # Idle devices come first, so that a fast card's buffer does not take the last jobs.
-        for is_buffering in (False, True):
-            for budget in self._budgets.values():
-                budget.is_buffering = is_buffering
-                for lane in lanes:
-                    if not self._takes_more(budget):
-                        break
-                    for offer in self._usable_offers(budget.resource, lane):
-                        yield from self._fill_from(lane, offer, budget, stock)
-        for budget in self._budgets.values():
-            if not budget.is_open():
-                self.plan.refusals.pop(budget.resource, None)
-            elif not lanes:
-                self._refuse(Refusal(Rule.NO_JOBS, budget.resource))
+    def fill_idle(self, source: Source) -> Steps:
+        """GPUs come first, so that the cores which their tasks need are not given away."""
+        for budget in self.budgets.values():
+            yield from self._fill(budget, self._choices_for(budget.resource), source, False)
+        if self.budgets and (light := self._light_choices()):
+            # The limit of one task for each such app closes this budget.
+            endless = Budget(Resource.CPU, 1, seconds=0, idle=UNLIMITED, free=UNLIMITED, busy_for=0)
+            refusals = dict(self.plan.refusals)
+            yield from self._fill(endless, light, source, False)
+            self.plan.refusals = refusals
 
-    def _takes_more(self, budget: _Budget) -> bool:
-        if not budget.is_open() or self._room <= 0:
-            return False
-        if budget.limit and self._host.in_progress.get(budget.resource, 0) >= budget.limit:
-            self._refuse(Refusal(Rule.IN_PROGRESS, budget.resource, has=budget.limit))
-            return False
-        return True
-
-    def _lane_offers(self, resource: Resource, lane: Lane) -> list[Offer] | Refusal:
-        key = (resource, lane.app_id, lane.needs.cpus, lane.needs.gpus)
-        if (offers := self._offers.get(key)) is None:
-            app = self._catalogue.apps[lane.app_id]
-            offers = self._offers[key] = offers_for(self._host, app, resource, *key[2:])
-        return offers
-
-    def _usable_offers(self, resource: Resource, lane: Lane) -> Sequence[Offer]:
-        offers = self._lane_offers(resource, lane)
-        if isinstance(offers, Refusal):
-            self._refuse(offers)
-            return ()
-        return offers
-
-    def _fill_from(
-        self, lane: Lane, offer: Offer, budget: _Budget, stock: Stock
-    ) -> Generator[Want, None, None]:
-        host = self._host
-        while self._takes_more(budget):
-            wait = budget.wait_for(offer)
-            if refusal := self._judge(lane, offer, budget, wait):
-                return self._refuse(refusal)
-            memory = host.profile.usable_memory
-            pace = offer.wall_pace if wait else offer.hopeful_pace
-            fit = Fit(host.volunteer_id, host.held_jobs, memory, self._disk, wait, pace)
-            if job := stock.take(lane, host.id, fit, alone=host.is_trusted):
-                self._place(lane, job, offer, budget)
-            elif lane.sole_holder == host.volunteer_id or stock.is_searched_out(lane, host.id):
-                return self._refuse(Refusal(Rule.ALL_TAKEN, budget.resource, offer.run.app))
+    def fill_buffers(self, source: Source) -> Steps:
+        for resource, budget in self.budgets.items():
+            yield from self._fill(budget, self._choices_for(resource), source, True)
+            if budget.wants_buffer or budget.idle_room:
+                self._refuse(resource, Refusal(Rule.NO_JOBS, resource))
             else:
-                yield Want(host.id, lane, self._tasks_wanted(lane), fit)
-        return None
+                self.plan.refusals.pop(resource, None)
 
-    def _judge(self, lane: Lane, offer: Offer, budget: _Budget, wait: float) -> Refusal | None:
-        """Whether even the lane's easiest job is beyond the host."""
-        host, needs, resource, app = self._host, lane.needs, budget.resource, offer.run.app
-        if needs.memory > host.profile.usable_memory:
-            return Refusal(Rule.MEMORY, resource, app, needs.memory, host.profile.usable_memory)
+    def _choices_for(self, resource: Resource) -> list[_Choice]:
+        if (choices := self._choices.get(resource)) is None:
+            choices = self._choices[resource] = self._find_choices(resource, is_light=False)
+        return choices
+
+    def _light_choices(self) -> list[_Choice]:
+        return self._find_choices(Resource.CPU, is_light=True) if self._board.has_light_apps else []
+
+    def _find_choices(self, resource: Resource, *, is_light: bool) -> list[_Choice]:
+        host, weights, choices = self._host, self._board.policy.scores, []
+        for app, terms, sole_holder, kinds in self._board.families_for(host):
+            if app.manifest.non_cpu_intensive is not is_light:
+                continue
+            offers = eligible_offers(host, self._offers, app, terms, resource)
+            if isinstance(offers, Refusal):
+                self._refuse(resource, offers)
+            elif sole_holder == host.volunteer_id:
+                self._refuse(resource, Refusal(Rule.OWN_JOBS, resource, app.manifest.name))
+            else:
+                points = score(host, app, terms, offers[0], weights)
+                bonus = weights.scarce_gpu_only if terms.gpus else 0
+                memory = max([offer.memory for offer in offers])
+                # If none has the memory, the smallest stays, to be refused with its figures.
+                fitting = [kind for kind in kinds.values() if kind.needs.memory <= memory]
+                for kind in fitting or [min(kinds.values(), key=lambda kind: kind.needs.memory)]:
+                    choices.append(
+                        _Choice(app, terms, kind, offers, points + bonus * kind.is_scarce)
+                    )
+        return choices
+
+    def _fill(
+        self, budget: Budget, choices: list[_Choice], source: Source, is_buffering: bool
+    ) -> Steps:
+        host, resource = self._host, budget.resource
+        is_packing = not is_buffering and resource is Resource.CPU and _differ_in_width(choices)
+        pick, turn = None, 0
+        while self._room > 0 and (budget.wants_buffer if is_buffering else budget.idle_room):
+            if not (pick and turn and self._is_open(pick, budget, is_buffering)):
+                picks = self._picks(choices, budget, is_buffering)
+                pick = _best_packing(list(picks), budget) if is_packing else next(picks, None)
+                turn = 1 if is_packing else TURN
+            if not pick:
+                return
+            choice, lane, offer = pick
+            is_rationed = is_buffering and choice.kind.is_scarce and not budget.is_starving
+            if is_rationed and source.spare is None:
+                yield None
+            wait = budget.wait_for(offer.devices)
+            pace = self._pace(offer, wait)
+            fit = Fit(
+                host.volunteer_id,
+                host.held_jobs,
+                offer.memory,
+                self._disk,
+                wait,
+                pace,
+                *offer.job_ids,
+            )
+            asker = host.id, offer.version.id
+            if is_rationed and not source.can_spare(lane):
+                rule = Rule.KEPT_FOR_IDLE
+            elif job := source.take(lane, host.id, fit, alone=host.is_trusted):
+                self.place(lane, job, offer)
+                source.charge(lane, resource, job.flops * offer.pace * offer.devices)
+                choice.taken += 1
+                turn -= 1
+                continue
+            elif source.is_searched_out(lane, asker):
+                rule = Rule.NONE_LEFT
+            else:
+                yield Want(asker, lane, self._tasks_wanted(choice, lane), fit)
+                continue
+            self._refuse(resource, Refusal(rule, resource, choice.app.manifest.name))
+            self._spent.add((lane.id, offer.version.id))
+            pick = None
+
+    def _picks(self, choices: list[_Choice], budget: Budget, is_buffering: bool) -> Iterator[_Pick]:
+        """The best that each choice has to give, the best choice first."""
+        resource = budget.resource
+        if len(choices) > 1:
+            choices.sort(key=lambda choice: (-choice.score, choice.kind.next_turn(resource)))
+        for choice in choices:
+            for offer in choice.offers:
+                if lane := self._lane_for(choice, offer, budget, is_buffering):
+                    yield _Pick(choice, lane, offer)
+                    break
+
+    def _lane_for(
+        self, choice: _Choice, offer: Offer, budget: Budget, is_buffering: bool
+    ) -> Lane | None:
+        if not is_buffering and offer.devices > budget.idle_room:
+            return None
+        wait, spent, version_id = budget.wait_for(offer.devices), self._spent, offer.version.id
+        if refusal := self._judge(choice.kind.needs, offer, wait):
+            self._refuse(budget.resource, refusal)
+            return None
+
+        def is_usable(lane: Lane) -> bool:
+            if (lane.id, version_id) in spent or lane.needs.memory > offer.memory:
+                return False
+            too_large = self._too_large(lane.needs, offer, wait)
+            return not too_large and offer.takes_batch(lane.share.batch_id)
+
+        if not (lane := choice.kind.next_lane(budget.resource, is_usable)):
+            none_left = Refusal(Rule.NONE_LEFT, budget.resource, choice.app.manifest.name)
+            self._refuse(budget.resource, none_left)
+        return lane
+
+    def _is_open(self, pick: _Pick, budget: Budget, is_buffering: bool) -> bool:
+        _, lane, offer = pick
+        fits_now = is_buffering or offer.devices <= budget.idle_room
+        return fits_now and not self._judge(lane.needs, offer, budget.wait_for(offer.devices))
+
+    def _judge(self, needs: Needs, offer: Offer, wait: float) -> Refusal | None:
+        if refusal := self._too_large(needs, offer, wait):
+            return refusal
+        room = self._holdings.room_for(offer)
+        return room if isinstance(room, Refusal) else None
+
+    def _too_large(self, needs: Needs, offer: Offer, wait: float) -> Refusal | None:
+        resource, name = offer.version.resource, offer.run.app
+        if needs.memory > offer.memory:
+            return Refusal(Rule.MEMORY, resource, name, needs.memory, offer.memory)
         if needs.disk > self._disk:
-            return Refusal(Rule.DISK, resource, app, needs.disk, self._disk)
-        if (
-            finish := wait + needs.flops * (offer.wall_pace if wait else offer.hopeful_pace)
-        ) > needs.deadline:
-            return Refusal(Rule.DEADLINE, resource, app, finish, needs.deadline)
-        if base := self._limits.daily_quota:
-            standing = host.standings.get(offer.version_id)
-            each = daily_quota(base, standing.quota_change if standing else 0)
-            # A host that fails everything gets one task a day, however many devices it has.
-            quota = each * budget.devices if each > 1 or base == 1 else 1
-            if host.sent_today.get(offer.version_id, 0) >= quota:
-                return Refusal(Rule.DAILY_QUOTA, resource, app, has=quota)
+            return Refusal(Rule.DISK, resource, name, needs.disk, self._disk)
+        if (finish := wait + needs.flops * self._pace(offer, wait)) > needs.deadline:
+            return Refusal(Rule.DEADLINE, resource, name, finish, needs.deadline)
         return None
 
-    def _tasks_wanted(self, lane: Lane) -> int:
+    def _pace(self, offer: Offer, wait: float) -> float:
+        """The one that deadlines are judged by."""
+        if offer.run.non_cpu_intensive:
+            return 0.0
+        return offer.wall_pace if wait else offer.hopeful_pace
+
+    def _tasks_wanted(self, choice: _Choice, lane: Lane) -> int:
         """A guess over all resources, so that one claim usually serves the whole call."""
         count = 0
-        for resource, budget in self._budgets.items():
-            if budget.is_open() and isinstance(offers := self._lane_offers(resource, lane), list):
-                wanted = budget.tasks_wanted(offers[0], lane.needs.flops)
-                if budget.limit:
-                    wanted = min(wanted, budget.limit - self._host.in_progress.get(resource, 0))
-                count += max(0, wanted)
-        return max(1, min(count, self._room, int(self._disk / lane.needs.disk)))
+        for resource, budget in self.budgets.items():
+            offers = self._offers.ranked(choice.app, resource, choice.terms)
+            if isinstance(offers, list):
+                room = self._holdings.room_for(offers[0])
+                if isinstance(room, int):
+                    count += max(0, min(room, budget.tasks_wanted(offers[0], lane.needs.flops)))
+        most = self._room if len(self._board.lanes) == 1 else TURN
+        return max(1, min(count, most, int(self._disk / lane.needs.disk)))
 
-    def _place(self, lane: Lane, job: QueuedJob, offer: Offer, budget: _Budget) -> None:
-        host = self._host
-        budget.charge(offer, job.flops)
+    def place(self, lane: Lane, job: QueuedJob, offer: Offer) -> None:
+        host, app, version = self._host, offer.app, offer.version
+        manifest, duration, deadline = app.manifest, job.flops * offer.wall_pace, job.deadline
+        if not manifest.non_cpu_intensive and (budget := self.budgets.get(version.resource)):
+            if lane.terms.needs_reliable:
+                wait = budget.wait_for(offer.devices)
+                deadline = retry_deadline(deadline, manifest.retry_deadline_factor, wait, duration)
+            if offer.use.gpus and (cores := self.budgets.get(Resource.CPU)):
+                cores.charge(offer.use.cpus, duration, starts_now=budget.idle_room > 0)
+            budget.charge(offer.devices, duration)
+            budget.has_had_work = True
+        self._holdings.count(app, version.resource)
         self._disk -= job.disk
         self._room -= 1
-        host.in_progress[budget.resource] = host.in_progress.get(budget.resource, 0) + 1
-        host.sent_today[offer.version_id] = host.sent_today.get(offer.version_id, 0) + 1
-        deadline_at = self._now + job.deadline
-        self.plan.new.append(Placement(lane, job, job.attempts - 1, offer, deadline_at))
+        host.sent_today[version.id] = host.sent_today.get(version.id, 0) + 1
 
-    def _refuse(self, refusal: Refusal) -> None:
-        nearest = self.plan.refusals.get(refusal.resource)
+        level = manifest.homogeneous_redundancy
+        own_class = None if level == "off" else host_class(host.profile, level)
+        if (own_class or manifest.homogeneous_version) and not lane.terms.is_committed:
+            job.narrowed_to = Terms(
+                committed_version=version.id if manifest.homogeneous_version else None,
+                host_class=own_class,
+                needs_reliable=lane.terms.needs_reliable,
+            )
+        placement = Placement(lane, job, job.attempts - 1, offer, self._now + deadline, own_class)
+        self.plan.new.append(placement)
+
+    def _refuse(self, resource: Resource, refusal: Refusal) -> None:
+        nearest = self.plan.refusals.get(resource)
         if not nearest or refusal.rule > nearest.rule:
-            self.plan.refusals[refusal.resource] = refusal
+            self.plan.refusals[resource] = refusal
+
+
+def _differ_in_width(choices: list[_Choice]) -> bool:
+    return len(choices) > 1 and len({o.devices for choice in choices for o in choice.offers}) > 1
+
+
+def _best_packing(picks: list[_Pick], budget: Budget) -> _Pick | None:
+    pieces = [
+        Piece(
+            cores=ceil(offer.devices),
+            available=max(1, choice.kind.jobs - choice.taken)
+            if choice.kind.is_scarce
+            else UNLIMITED,
+            priority=choice.terms.priority or 0,
+        )
+        for choice, _, offer in picks
+    ]
+    return picks[first_to_pack(pieces, int(budget.idle_room))] if picks else None

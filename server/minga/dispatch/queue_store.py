@@ -10,6 +10,7 @@ from minga.db.rows import Rows, array_text
 from minga.db.states import COUNTING, sql_list
 from minga.dispatch.stock import Claim, QueuedJob, Want
 from minga.files.blobs import Blob
+from minga.jobs.lanes import last_position
 
 _JOB_DETAILS = """
     job.id, job.name, job.command_line,
@@ -57,28 +58,35 @@ _CLAIM = text(
 
 _SEARCHES = Rows(
     "asked",
-    """number integer, lane_id integer, fresh_from bigint, rows integer, volunteer_id integer,
-    memory float8, disk float8, wait float8, wall_pace float8, held_jobs text""",
+    """number integer, lane_id integer, fresh_from bigint, fresh_to bigint, rows integer,
+    volunteer_id integer, memory float8, disk float8, wait float8, wall_pace float8,
+    first_id bigint, last_id bigint, held_jobs text""",
 )
 _FITS = """
-    job_id <> ALL(:claimed) AND asked.volunteer_id <> ALL(barred) AND (
+    job_id <> ALL(:claimed) AND asked.volunteer_id <> ALL(barred)
+    AND job_id + 0 BETWEEN asked.first_id AND asked.last_id AND (
         SELECT memory <= asked.memory AND disk <= asked.disk
             AND asked.wait + flops * asked.wall_pace <= deadline
         FROM jobs WHERE id = queue.job_id
     ) AND job_id <> ALL(CAST(asked.held_jobs AS bigint[]))
 """
-# The two ranges of holders pass over the volunteer's own jobs without reading them.
+# `+ 0` keeps the planner off the primary key. The two ranges of holders pass over the volunteer's
+# own jobs without reading them.
 _SEARCH = text(
     _claiming(
         _SEARCHES,
         f"holder < asked.volunteer_id AND {_FITS}",
         f"holder > asked.volunteer_id AND {_FITS}",
-        f"attempts = 0 AND position >= asked.fresh_from AND {_FITS} ORDER BY position",
+        f"""attempts = 0 AND position BETWEEN asked.fresh_from AND asked.fresh_to AND {_FITS}
+        ORDER BY position""",
     )
 )
 _OPEN_JOBS = text(f"""
     SELECT job.lane_id, {_JOB_DETAILS}, 0, 0, 0, CAST('{{}}' AS integer[])
     FROM jobs job WHERE id = ANY(:ids) AND state = 'open'
+""")
+_BROADCASTS = text(f"""
+    SELECT job.lane_id, {_JOB_DETAILS}, 0, 0, 1, CAST('{{}}' AS integer[]) FROM broadcasts job
 """)
 
 
@@ -108,6 +116,7 @@ async def search(
             number,
             lane.id,
             lane.first_fresh,
+            last_position(lane.needs, fit.memory),
             count,
             fit.volunteer_id,
             *fit[2:],
@@ -124,3 +133,8 @@ async def open_jobs(connection: Connection, ids: list[int]) -> dict[int, tuple[i
     return {
         row.id: (row[0], _job(row)) for row in await connection.execute(_OPEN_JOBS, {"ids": ids})
     }
+
+
+async def broadcasts(connection: Connection) -> list[tuple[int, QueuedJob]]:
+    """Each with its lane's id."""
+    return [(row[0], _job(row)) for row in await connection.execute(_BROADCASTS)]

@@ -8,67 +8,136 @@ from minga.units import counted, show_duration, show_size
 
 
 class Rule(IntEnum):
-    """In the order they are applied: the latest to refuse came nearest to sending something."""
+    """Where several refuse, the last of them here is the one that the volunteer hears."""
 
     NO_JOBS = auto()
-    NO_VERSION = auto()
+    PLACED_ELSEWHERE = auto()
     OTHER_RESOURCE = auto()
+    NO_VERSION = auto()
+    NONE_LEFT = auto()
+    COMMITTED = auto()
+    RELIABLE_ONLY = auto()
+    OWN_JOBS = auto()
+    BETA = auto()
+    PREFERENCES = auto()
     PLAN_CLASS = auto()
     DEVICES = auto()
     MEMORY = auto()
     DISK = auto()
     DEADLINE = auto()
-    ALL_TAKEN = auto()
+    KEPT_FOR_IDLE = auto()
     DAILY_QUOTA = auto()
     IN_PROGRESS = auto()
     TOO_SOON = auto()
 
+    @property
+    def may_pass_soon(self) -> bool:
+        """Whether work is likely to come without anyone changing anything."""
+        return not (self is Rule.NO_VERSION or Rule.BETA <= self <= Rule.DISK)
+
+
+class _Wording(NamedTuple):
+    to_volunteer: str
+    to_admin: str
+    """What change would help."""
+
+
+_WORDINGS = {
+    Rule.NO_JOBS: _Wording("No jobs are waiting for this computer.", "Submit jobs."),
+    Rule.PLACED_ELSEWHERE: _Wording(
+        "The waiting {app} jobs are meant for other computers.",
+        "Clear the placement with `minga set`.",
+    ),
+    Rule.OTHER_RESOURCE: _Wording(
+        "The waiting {app} jobs are not for the {kind}.",
+        "Clear `resource` and `gpus` with `minga set`.",
+    ),
+    Rule.NO_VERSION: _Wording(
+        "{app} has no {kind} version for {detail}.", "Publish a version for that platform."
+    ),
+    Rule.COMMITTED: _Wording(
+        "The waiting {app} jobs must be repeated {detail}.",
+        "Wait for the app's `release_after`, or shorten it.",
+    ),
+    Rule.RELIABLE_ONLY: _Wording(
+        "The waiting {app} jobs are retries, for computers with {needs:g} valid results in a row.",
+        "Wait for the app's `release_after`, or trust a host.",
+    ),
+    Rule.NONE_LEFT: _Wording(
+        "The remaining {app} jobs are taken, too large for this computer, or for someone else.",
+        "Submit more jobs.",
+    ),
+    Rule.OWN_JOBS: _Wording(
+        "The remaining {app} jobs need another volunteer, to confirm your results.",
+        "Attach a computer under another account, or use `minga host trust`.",
+    ),
+    Rule.BETA: _Wording(
+        "{app} is being tested. Allow beta work in your project preferences to help.",
+        "Take the app or the version out of beta.",
+    ),
+    Rule.PREFERENCES: _Wording(
+        "Your project preferences {detail}.", "Only the volunteer should change that."
+    ),
+    Rule.PLAN_CLASS: _Wording(
+        "The {kind} version of {app} needs {detail}.",
+        "Loosen the plan class, or publish a version with another.",
+    ),
+    Rule.DEVICES: _Wording(
+        "{app} needs {needs:g} {kind}s, and BOINC may use {has:g}. Preferences may allow more.",
+        "Lower `cpus` or `gpus` with `minga set`.",
+    ),
+    Rule.MEMORY: _Wording(
+        "{app} needs {needs_size} of memory, and BOINC may use {has_size}. Your computing "
+        "preferences may allow more.",
+        "Submit the jobs with less `memory`, if they can do with it.",
+    ),
+    Rule.DISK: _Wording(
+        "{app} needs {needs_size} of disk space, and BOINC may use {has_size} more. Free some, or "
+        "allow more in your computing preferences.",
+        "Submit the jobs with less `disk`, if they can do with it.",
+    ),
+    Rule.DEADLINE: _Wording(
+        "This computer's {kind} would finish a task of {app} in {needs_time}, and the deadline is "
+        "{has_time}. More work comes as it finishes what it has, or if it computes for longer.",
+        "Submit the jobs with a longer `deadline`, or fewer `flops`.",
+    ),
+    Rule.KEPT_FOR_IDLE: _Wording(
+        "The last {app} jobs are kept for computers that have nothing to do.", "Submit more jobs."
+    ),
+    Rule.DAILY_QUOTA: _Wording(
+        "This computer has had its {tasks} of {app} for today. Valid results raise that quota.",
+        "See why its tasks fail, or raise `daily_quota`.",
+    ),
+    Rule.IN_PROGRESS: _Wording(
+        "This computer is at its limit of {tasks} in progress{detail}. More come as it reports.",
+        "Raise the limit under [limits].",
+    ),
+    Rule.TOO_SOON: _Wording(
+        "Ask for work at most every {needs_time}.", "Lower `request_interval`."
+    ),
+}
+
 
 class Refusal(NamedTuple):
     rule: Rule
-    resource: Resource
+    resource: Resource | None
     app: str = ""
     needs: float = 0
     has: float = 0
     detail: str = ""
 
     def __str__(self) -> str:
-        kind, app, needs, has = LABELS[self.resource], self.app, self.needs, self.has
-        match self.rule:
-            case Rule.NO_JOBS:
-                return "No jobs are waiting."
-            case Rule.NO_VERSION:
-                return f"{app} has no {kind} version for {self.detail}."
-            case Rule.OTHER_RESOURCE:
-                return f"The waiting {app} jobs are not for the {kind}."
-            case Rule.PLAN_CLASS:
-                return f"The {kind} version of {app} needs {self.detail}."
-            case Rule.DEVICES:
-                return f"{app} needs {needs:g} {self.detail}, and BOINC may use {has:g}."
-            case Rule.MEMORY:
-                return (
-                    f"{app} needs {show_size(needs)} of memory, and BOINC may use "
-                    f"{show_size(has)}. Your computing preferences may allow more."
-                )
-            case Rule.DISK:
-                return (
-                    f"{app} needs {show_size(needs)} of disk space, and BOINC may use "
-                    f"{show_size(has)} more. Free some, or allow more in your preferences."
-                )
-            case Rule.DEADLINE:
-                return (
-                    f"This computer's {kind} would finish a task of {app} in "
-                    f"{show_duration(needs)}, and the deadline is {show_duration(has)}."
-                )
-            case Rule.ALL_TAKEN:
-                return f"The remaining {app} jobs are taken, or need another volunteer."
-            case Rule.DAILY_QUOTA:
-                return (
-                    f"This computer has had its {counted(int(has), f'{kind} task')} of {app} for "
-                    "today. Valid results raise that quota."
-                )
-            case Rule.IN_PROGRESS:
-                limit = counted(int(has), f"{kind} task")
-                return f"This computer is at its limit of {limit} in progress."
-            case Rule.TOO_SOON:
-                return f"Ask for work at most every {show_duration(needs)}."
+        kind = LABELS[self.resource] if self.resource else ""
+        return _WORDINGS[self.rule].to_volunteer.format(
+            **self._asdict(),
+            kind=kind,
+            needs_size=show_size(self.needs),
+            has_size=show_size(self.has),
+            needs_time=show_duration(self.needs),
+            has_time=show_duration(self.has),
+            tasks=counted(int(self.has), f"{kind} task".lstrip()),
+        )
+
+    @property
+    def remedy(self) -> str:
+        return _WORDINGS[self.rule].to_admin

@@ -16,8 +16,7 @@ from minga.units import MINUTE
 TIME_LIMIT_FACTOR = 10
 """The client kills a task after this many times its deadline's span. Estimates can be far out,
 and a benchmark that is run later shortens the limit, so only a hung task should meet it."""
-CALL_BACK = 15 * MINUTE
-TRUSTED_CALL_BACK = 30
+CALL_BACK, TRUSTED_CALL_BACK = 15 * MINUTE, 30
 """Left alone, a client that got no work waits for up to a day."""
 
 _WORTH_SAYING_WITH_WORK = (Rule.MEMORY, Rule.DISK, Rule.DAILY_QUOTA, Rule.IN_PROGRESS)
@@ -39,7 +38,7 @@ class Replies:
 
     def answer(self, visit: Visit) -> SchedulerReply:
         request, plan, is_trusted = visit.request, visit.planner.plan, visit.stored.is_trusted
-        tasks = [self._task(placement, is_trusted) for placement in plan.resent + plan.new]
+        tasks = [self._task(placement, visit) for placement in plan.resent + plan.new]
         reply = SchedulerReply(
             self._settings.url,
             self._settings.name,
@@ -47,6 +46,8 @@ class Replies:
             account=_account(visit),
             acknowledges_trickles=request.has_trickles,
             acknowledged=visit.acknowledged,
+            aborts=visit.aborts,
+            trickles=visit.trickles,
             tasks=tasks,
         )
         if visit.enrolment:
@@ -60,18 +61,18 @@ class Replies:
             )
         if plan.resent:
             reply.messages.append(f"Sending {len(plan.resent)} lost task(s) again.")
-        for refusal in plan.refusals.values():
-            is_worth_saying = not tasks or refusal.rule in _WORTH_SAYING_WITH_WORK
-            if is_worth_saying and str(refusal) not in reply.messages:
-                reply.messages.append(str(refusal))
-        if request.demands and not tasks:
-            reply.call_back_after = max(
-                TRUSTED_CALL_BACK if is_trusted else CALL_BACK, self._request_delay
-            )
+        if refusals := plan.refusals.values():
+            bound = max(refusals, key=lambda refusal: refusal.rule)
+            if not tasks or bound.rule in _WORTH_SAYING_WITH_WORK:
+                reply.messages.append(str(bound))
+            is_left_short = not tasks or visit.idle_devices()
+            if is_left_short and (is_trusted or any(r.rule.may_pass_soon for r in refusals)):
+                wait = TRUSTED_CALL_BACK if is_trusted else CALL_BACK
+                reply.call_back_after = max(wait, self._request_delay)
         return reply
 
-    def _task(self, placement: Placement, is_trusted: bool) -> TaskToRun:
-        lane, job, attempt, offer, deadline_at = placement
+    def _task(self, placement: Placement, visit: Visit) -> TaskToRun:
+        lane, job, attempt, offer, deadline_at, _ = placement
         workunit = workunit_name(job.name, job.id)
         name = task_name(workunit, attempt)
         return TaskToRun(
@@ -83,12 +84,18 @@ class Replies:
             # would shorten the time limit of tasks that the host holds already.
             max(1.0, job.flops * offer.pace * offer.run.flops),
             TIME_LIMIT_FACTOR * max(job.deadline, 2 * MINUTE) * offer.run.flops,
-            job.memory,
+            offer.use.memory or job.memory,
             job.disk,
             deadline_at,
-            is_trusted,
+            visit.host.is_trusted,
+            lane.terms.keywords,
             [
-                self._links.download(input_name(blob.sha256), open_name, blob)
+                self._links.download(
+                    input_name(blob.sha256),
+                    open_name,
+                    blob,
+                    is_sticky=open_name in offer.app.manifest.sticky,
+                )
                 for open_name, blob in zip(lane.inputs, job.inputs, strict=True)
             ],
             self._links.uploads(name, lane.outputs, min(int(job.disk), MAX_UPLOAD_SIZE)),

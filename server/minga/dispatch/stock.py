@@ -8,10 +8,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import ceil
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from minga.dispatch.shares import Shares
 from minga.files.blobs import Blob
-from minga.jobs.lanes import Lane
+from minga.jobs.lanes import Lane, Needs, Terms
+from minga.protocol.resources import Resource
 
 
 @dataclass(slots=True)
@@ -28,6 +30,12 @@ class QueuedJob:
     copies: int
     attempts: int
     barred: list[int]
+    narrowed_to: Terms | None = None
+    """What its first task has just committed it to."""
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.flops, self.memory, self.disk, self.deadline)
 
 
 class Fit(NamedTuple):
@@ -39,10 +47,16 @@ class Fit(NamedTuple):
     disk: float
     wait: float
     wall_pace: float
+    first_id: int
+    last_id: int
+
+
+Asker = tuple[int, int]
+"""A host and a version."""
 
 
 class Want(NamedTuple):
-    host_id: int
+    asker: Asker
     lane: Lane
     tasks: int
     fit: Fit
@@ -57,29 +71,53 @@ class Claim(NamedTuple):
 
 
 @dataclass(slots=True)
+class Sent:
+    """What has left a lane."""
+
+    fresh: int = 0
+    jobs: int = 0
+    copies: int = 0
+
+
+@dataclass(slots=True)
 class _Shelf:
     lane: Lane
     started_from: int
     fresh_from: int
     jobs: list[QueuedJob] = field(default_factory=list)
     is_drained: bool = False
-    searched_out_for: set[int] = field(default_factory=set)
+    searched_out_for: set[Asker] = field(default_factory=set)
+    out: Sent = field(default_factory=Sent)
+
+
+class Source(Protocol):
+    """Where a planner gets its jobs."""
+
+    spare: dict[int, float] | None
+
+    def take(self, lane: Lane, host_id: int, fit: Fit, *, alone: bool) -> QueuedJob | None: ...
+    def is_searched_out(self, lane: Lane, asker: Asker) -> bool: ...
+    def can_spare(self, lane: Lane) -> bool: ...
+    def charge(self, lane: Lane, resource: Resource, device_seconds: float) -> None: ...
 
 
 class Stock:
-    def __init__(self) -> None:
+    def __init__(self, shares: Shares) -> None:
+        self.spare: dict[int, float] | None = None
+        """The copies that may go into buffers, for each lane that idle hosts have a claim on."""
+        self._shares = shares
         self._shelves: dict[int, _Shelf] = {}
         self._claimed: set[int] = set()
         self._waited: set[int] = set()
         """Hosts that have had nothing from the last claim that they waited for."""
-        self.taken: dict[int, QueuedJob] = {}
+        self.taken: dict[int, tuple[Lane, QueuedJob]] = {}
         """The jobs whose queue rows must change."""
 
     def take(self, lane: Lane, host_id: int, fit: Fit, *, alone: bool) -> QueuedJob | None:
         """One copy of the first job that fits. With `alone`, the job needs no other copy."""
         if not (shelf := self._shelves.get(lane.id)):
             return None
-        volunteer_id, held_jobs, memory, disk, wait, wall_pace = fit
+        volunteer_id, held_jobs, memory, disk, wait, wall_pace, first_id, last_id = fit
         for index, job in enumerate(shelf.jobs):
             if (
                 volunteer_id not in job.barred
@@ -87,19 +125,37 @@ class Stock:
                 and job.memory <= memory
                 and job.disk <= disk
                 and wait + job.flops * wall_pace <= job.deadline
+                and first_id <= job.id <= last_id
+                # A job that has just been committed waits for its new lane.
+                and not job.narrowed_to
             ):
-                job.copies = 0 if alone else job.copies - 1
+                used = job.copies if alone else 1
+                job.copies -= used
+                shelf.out.fresh += not job.attempts
                 job.attempts += 1
                 job.barred.append(volunteer_id)
+                shelf.out.copies += used
+                if self.spare and lane.id in self.spare:
+                    self.spare[lane.id] -= used
                 if not job.copies:
+                    shelf.out.jobs += 1
                     del shelf.jobs[index]
-                self.taken[job.id] = job
+                self.taken[job.id] = lane, job
                 self._waited.discard(host_id)
                 return job
         return None
 
-    def is_searched_out(self, lane: Lane, host_id: int) -> bool:
-        return lane.id in self._shelves and host_id in self._shelves[lane.id].searched_out_for
+    def is_searched_out(self, lane: Lane, asker: Asker) -> bool:
+        return lane.id in self._shelves and asker in self._shelves[lane.id].searched_out_for
+
+    def can_spare(self, lane: Lane) -> bool:
+        return not self.spare or self.spare.get(lane.id, 1) >= 1
+
+    def charge(self, lane: Lane, resource: Resource, device_seconds: float) -> None:
+        self._shares.charge(lane.share.batch_id, resource, device_seconds)
+
+    def sent(self) -> list[tuple[Lane, Sent]]:
+        return [(shelf.lane, shelf.out) for shelf in self._shelves.values()]
 
     def next_claims(self, wants: Sequence[Want]) -> tuple[list[Claim], list[Want]]:
         """Sort what the hosts wait for into shared claims and searches."""
@@ -111,12 +167,12 @@ class Stock:
                 shelf = self._shelves[lane.id] = _Shelf(
                     lane, lane.started_cursor, lane.fresh_cursor
                 )
-                self._waited.discard(want.host_id)
-            if shelf.is_drained or (want.host_id in self._waited and shelf.jobs):
+                self._waited.discard(want.asker[0])
+            if shelf.is_drained or (want.asker[0] in self._waited and shelf.jobs):
                 searches.append(want)
             else:
                 shared[lane.id].append(want.tasks)
-        self._waited = {want.host_id for want in wants}
+        self._waited = {want.asker[0] for want in wants}
         claims = []
         for lane_id, counts in shared.items():
             shelf, total = self._shelves[lane_id], sum(counts)
@@ -139,7 +195,7 @@ class Stock:
     def add_found(self, want: Want, jobs: list[QueuedJob]) -> None:
         shelf = self._shelves[want.lane.id]
         if not jobs:
-            shelf.searched_out_for.add(want.host_id)
+            shelf.searched_out_for.add(want.asker)
         self._shelve(shelf, jobs)
 
     def _shelve(self, shelf: _Shelf, jobs: list[QueuedJob]) -> None:
@@ -151,8 +207,8 @@ class Stock:
         return list(self._claimed)
 
     @property
-    def ran_dry(self) -> bool:
-        return any(shelf.searched_out_for for shelf in self._shelves.values())
+    def dry_lanes(self) -> list[Lane]:
+        return [shelf.lane for shelf in self._shelves.values() if shelf.searched_out_for]
 
     def advance_cursors(self) -> None:
         """Once committed, move each lane's cursors to the first row that this group left behind."""

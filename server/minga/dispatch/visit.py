@@ -1,23 +1,22 @@
 """One host's call, from the moment that its record is locked to the moment that it is saved."""
 
 from hmac import compare_digest
+from random import Random
 
 from minga.accounts.hosts import UNCONFIRMED, Enrolment, profile_checksum
-from minga.apps.catalogue import Catalogue
-from minga.dispatch.host import (
-    Host,
-    Running,
-    Standing,
-    quota_day,
-    read_sent_today,
-    write_sent_today,
-)
-from minga.dispatch.host_store import HostUpdate, StoredHost, report_row
+from minga.db.states import JobState, TaskState
+from minga.dispatch.board import Board
+from minga.dispatch.host import Running, quota_day, write_sent_today
+from minga.dispatch.host_store import StoredHost
 from minga.dispatch.planner import MAX_TASKS_IN_REPLY, Planner
+from minga.dispatch.refusals import Rule
+from minga.dispatch.task_store import report_row
 from minga.protocol.names import TaskKey, parse_task_name
-from minga.protocol.request import SchedulerRequest
+from minga.protocol.request import SchedulerRequest, Trickle
 from minga.protocol.resources import Resource
-from minga.settings import Limits
+
+MAX_STRAYS = 2000
+_AT_A_LIMIT = (Rule.DAILY_QUOTA, Rule.IN_PROGRESS)
 
 
 def is_recognised(request: SchedulerRequest, stored: StoredHost) -> bool:
@@ -30,8 +29,8 @@ def is_recognised(request: SchedulerRequest, stored: StoredHost) -> bool:
 
 
 class Visit:
-    host: Host
     planner: Planner
+    """Set by `start_planning`, once the host's tasks are known."""
 
     def __init__(
         self, request: SchedulerRequest, stored: StoredHost, enrolment: Enrolment | None, now: float
@@ -40,13 +39,31 @@ class Visit:
         self.stored = stored
         self.enrolment = enrolment
         self.now = now
-        self.profile_checksum = profile_checksum(request.profile)
+        # A copy may be only an old request that arrived late, with nobody to read the reply.
+        demands = {} if enrolment and enrolment.is_copy else request.demands
+        self.host = stored.as_host(request.profile, request.availability, demands, now)
+        self.host.sticky_files = request.sticky_files
         self.acknowledged: list[str] = []
+        self.aborts: dict[str, bool] = {}
+        self.trickles: list[Trickle] = []
+        self.running: list[Running] = []
         self.lost: list[Running] = []
+        self.strays: dict[TaskKey, str] = {}
+        """Tasks that the client holds, and that are not running on this host by the records."""
+        self._checksum = profile_checksum(request.profile)
         self._reported: dict[int, int] = {}
         self._postponed: set[TaskKey] = set()
-        self._running: list[Running] = []
         self._asked_at = stored.asked_at
+
+    @property
+    def has_new_profile(self) -> bool:
+        return self._checksum != self.stored.profile_checksum
+
+    @property
+    def takes_lost_tasks(self) -> bool:
+        """A known host that is back without its id has attached again, or is its twin."""
+        is_back = self.enrolment and self.stored.seqno != UNCONFIRMED
+        return not (is_back or self.request.refuses_work)
 
     def report_rows(self) -> list[tuple[object, ...]]:
         rows = []
@@ -61,61 +78,76 @@ class Visit:
             self.acknowledged.append(report.name)
         return rows
 
-    def take_stock(self, running: list[Running], catalogue: Catalogue, limits: Limits) -> None:
-        """Compare the client's list of tasks with the server's, and get ready to plan."""
-        request, stored = self.request, self.stored
-        held = {key for name in request.held if (key := parse_task_name(name))} | self._postponed
-        in_progress: dict[Resource, int] = {}
+    def compare_tasks(self, running: list[Running]) -> None:
+        """Set the client's list of tasks against the server's."""
+        held = {}
+        for name in self.request.held:
+            if key := parse_task_name(name):
+                held[key] = name
+            elif len(self.aborts) < MAX_STRAYS:
+                self.aborts[name] = True
         for task in running:
             if self._reported.get(task.key.job_id) == task.key.attempt:
                 continue
-            self._running.append(task)
-            resource = catalogue.versions[task.version_id].resource
-            in_progress[resource] = in_progress.get(resource, 0) + 1
-            if request.lists_every_task and task.key not in held:
+            self.running.append(task)
+            if listed := held.pop(task.key, None):
+                self._consider_abort(listed, task, TaskState.RUNNING)
+            elif self.request.lists_every_task and task.key not in self._postponed:
                 self.lost.append(task)
         del self.lost[MAX_TASKS_IN_REPLY:]
+        self.strays = dict(list(held.items())[:MAX_STRAYS]) if held else held
+        self.host.held_jobs = {key.job_id for key in (*self.strays, *self._postponed)}
+        self.host.tasks = list(self.running)
 
-        # A copy may be only an old request that arrived late, with nobody to read the reply.
-        is_copy = self.enrolment and self.enrolment.is_copy
-        self.host = Host(
-            id=stored.id,
-            volunteer_id=stored.volunteer_id,
-            is_trusted=stored.is_trusted,
-            profile=request.profile,
-            availability=request.availability,
-            demands={} if is_copy else request.demands,
-            in_progress=in_progress,
-            held_jobs={key.job_id for key in held.difference(task.key for task in running)},
-            standings={row[0]: Standing(*row[1:]) for row in stored.standings},
-            sent_today=read_sent_today(stored.sent_today, quota_day(stored.id, self.now)),
-        )
-        self.planner = Planner(self.host, catalogue, limits, self.now)
-        if stored.asked_at and 0 <= self.now - stored.asked_at < limits.request_interval:
+    def take_strays(self, found: list[tuple[Running, TaskState]]) -> None:
+        """Those that can still count weigh on the host as its own do. The rest are a waste."""
+        unknown = dict(self.strays)
+        for task, state in found:
+            self.host.tasks.append(task)
+            self._consider_abort(unknown.pop(task.key), task, state)
+        self.aborts |= dict.fromkeys(unknown.values(), True)
+
+    def _consider_abort(self, name: str, task: Running, state: TaskState) -> None:
+        """A task that has started is left to finish for as long as it can earn credit."""
+        if task.job_state in (JobState.CANCELLED, JobState.FAILED):
+            self.aborts[name] = True
+        elif task.job_state == JobState.DONE or state == TaskState.TIMED_OUT:
+            self.aborts[name] = False
+
+    def give_up(self, task: Running) -> None:
+        self.running.remove(task)
+        self.host.tasks.remove(task)
+        self.host.held_jobs.add(task.key.job_id)
+
+    def start_planning(self, board: Board, chance: Random) -> None:
+        self.planner = Planner(self.host, board, self.now, chance)
+        asked_at = self.stored.asked_at
+        if asked_at and 0 <= self.now - asked_at < board.policy.limits.request_interval:
             self.planner.refuse_as_too_soon()
         elif self.host.demands:
             self._asked_at = self.now
 
-    @property
-    def takes_lost_tasks(self) -> bool:
-        """A known host that is back without its id has attached again, or is its twin."""
-        is_back = self.enrolment and self.stored.seqno != UNCONFIRMED
-        return not (is_back or self.request.refuses_work)
+    def idle_devices(self) -> dict[Resource, float]:
+        """Those that this call has left without work, and that could take some."""
+        idle = {}
+        for resource, budget in self.planner.budgets.items():
+            # At first contact a client names no idle devices, though it has no work yet.
+            count = budget.free if self.enrolment else budget.idle
+            refusal = self.planner.plan.refusals.get(resource)
+            if count >= 0.5 and not (refusal and refusal.rule in _AT_A_LIMIT):
+                idle[resource] = count
+        return idle
 
-    def give_up(self, task: Running, resource: Resource) -> None:
-        self._running.remove(task)
-        self.host.in_progress[resource] -= 1
-
-    def host_update(self) -> HostUpdate:
+    def host_row(self) -> tuple[object, ...]:
         request, availability = self.request, self.request.availability
-        sent_at = [task.sent_at for task in self._running]
+        sent_at = [task.sent_at for task in self.running]
         if self.planner.plan.new:
             sent_at.append(self.now)
-        return HostUpdate(
+        return (
             self.stored.id,
             request.host_cpid,
             UNCONFIRMED if self.enrolment else request.seqno,
-            self.profile_checksum,
+            self._checksum,
             availability.on_frac,
             availability.active_frac,
             availability.gpu_active_frac,

@@ -27,9 +27,11 @@ class Links:
     def _is_seal(self, message: str, seal: str) -> bool:
         return hmac.compare_digest(self._seal(message).encode(), seal.encode())
 
-    def download(self, name: str, open_name: str, blob: Blob) -> Download:
+    def download(
+        self, name: str, open_name: str, blob: Blob, *, is_sticky: bool = False
+    ) -> Download:
         url = f"{self._download_url}{self._seal(f'get {blob.sha256}')}/{blob.sha256}"
-        return Download(name, open_name, url, blob.size, blob.md5)
+        return Download(name, open_name, url, blob.size, blob.md5, is_sticky)
 
     def may_download(self, sha256: str, seal: str) -> bool:
         return self._is_seal(f"get {sha256}", seal)

@@ -1,8 +1,14 @@
 """A lane is a set of waiting jobs that are alike in everything that decides who may take them."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from math import frexp
 from typing import NamedTuple
+
+import orjson
+
+LAST_POSITION = 2**62
+_ID_BITS, _RANK_BITS = 41, 20
 
 
 class Needs(NamedTuple):
@@ -10,35 +16,119 @@ class Needs(NamedTuple):
     memory: float
     disk: float
     deadline: float
-    cpus: float | None
-    gpus: float | None
 
     def bucket(self) -> str:
         """Figures within a factor of two share a lane. The exact ones are checked on claim."""
-        sizes = (frexp(figure)[1] for figure in (self.flops, self.memory, self.disk, self.deadline))
-        return " ".join(map(str, (*sizes, self.cpus, self.gpus)))
+        return " ".join([str(frexp(figure)[1]) for figure in self])
 
     def easiest(self, other: "Needs") -> "Needs":
         """What a host must meet to take anything from a lane that holds both."""
-        return self._replace(
-            flops=min(self.flops, other.flops),
-            memory=min(self.memory, other.memory),
-            disk=min(self.disk, other.disk),
-            deadline=max(self.deadline, other.deadline),
+        flops, memory, disk = map(min, self[:3], other[:3])
+        return Needs(flops, memory, disk, max(self.deadline, other.deadline))
+
+
+def first_position(memory: float) -> int:
+    """A fresh job's place in its lane, less its id.
+
+    Jobs are in order of memory, so a host never reads past the ones that are too large for it.
+    """
+    return int((2 * frexp(memory)[0] - 1) * 2**_RANK_BITS) << _ID_BITS
+
+
+def last_position(lane: Needs, memory: float) -> int:
+    """No fresh job after this place fits in that much memory."""
+    is_in_bucket = frexp(memory)[1] == frexp(lane.memory)[1]
+    return first_position(memory) + 2**_ID_BITS if is_in_bucket else LAST_POSITION
+
+
+class Terms(NamedTuple):
+    """Who may take a lane's jobs, and how. None and False mean no condition."""
+
+    priority: int | None = None
+    host: int | None = None
+    volunteer: int | None = None
+    team: str | None = None
+    resource: str | None = None
+    version: int | None = None
+    cpus: float | None = None
+    gpus: float | None = None
+    size_class: int | None = None
+    keywords: tuple[int, ...] = ()
+    sticky_file: str | None = None
+    is_placed: bool = False
+    """Set by hand for this job alone, and so above its batch's terms."""
+    committed_version: int | None = None
+    host_class: str | None = None
+    needs_reliable: bool = False
+
+    def given(self) -> dict[str, object]:
+        pairs = zip(self._fields, self, NO_TERMS, strict=True)
+        return {name: value for name, value, default in pairs if value != default}
+
+    def text(self) -> str:
+        return orjson.dumps(self.given()).decode()
+
+    def over(self, lower: "Terms") -> "Terms":
+        return Terms._make(
+            [
+                low if own == none else own
+                for own, low, none in zip(self, lower, NO_TERMS, strict=True)
+            ]
         )
+
+    @property
+    def is_committed(self) -> bool:
+        return bool(self.committed_version or self.host_class)
+
+
+NO_TERMS = Terms()
+
+
+@lru_cache(10_000)
+def read_terms(text: str) -> Terms:
+    values = orjson.loads(text)
+    return Terms(**values | {"keywords": tuple(values.get("keywords", ()))})
+
+
+@lru_cache(10_000)
+def terms_in_force(batch: str, home: str, narrowing: str) -> Terms:
+    of_batch, own = read_terms(batch), read_terms(home)
+    return read_terms(narrowing).over(own.over(of_batch) if own.is_placed else of_batch.over(own))
+
+
+class Share(NamedTuple):
+    """A batch's claim on computing time."""
+
+    batch_id: int
+    app_id: int
+    owner_id: int
+    weight: float
+    owner_weight: float
+    time_ratio: float
+    """How long its tasks really take, over what was expected."""
 
 
 @dataclass(slots=True)
 class Lane:
     id: int
-    app_id: int
+    home_id: int
+    """The lane that its jobs were submitted to."""
+    share: Share
     inputs: list[str]
     outputs: list[str]
     quorum: int
+    bucket: str
     needs: Needs
-    first_fresh: int
+    terms: Terms
+    first_fresh: int = LAST_POSITION
     """No job that has yet to start was before this position when the lane was loaded."""
-    fresh_cursor: int
-    started_cursor: int
-    sole_holder: int | None
+    fresh_cursor: int = LAST_POSITION
+    started_cursor: int = 0
+    sole_holder: int | None = None
     """The volunteer who is barred from every job in the lane, if there is one."""
+    fresh: int = 0
+    jobs: int = 0
+    copies: int = 0
+    is_plentiful: bool = False
+    """Counting stopped early, so there are more than `jobs` and `copies` say."""
+    loaded_at: float = 0

@@ -1,80 +1,143 @@
-"""Loads and tidies lanes."""
+"""Opens, loads and tidies lanes."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from sqlalchemy import text
 
 from minga.db.engine import Connection
 from minga.db.events import announce_change
-from minga.jobs.lanes import Lane, Needs
+from minga.db.rows import Rows
+from minga.jobs.lanes import LAST_POSITION, Lane, Needs, Share, Terms, terms_in_force
 
-_LANES = """
-    SELECT lane.id, batch.app_id, batch.inputs, batch.outputs, batch.quorum,
-        lane.flops, lane.memory, lane.disk, lane.deadline, lane.cpus, lane.gpus, {heads}
-    FROM lanes lane CROSS JOIN LATERAL (
-        SELECT * FROM batches WHERE id = lane.batch_id LIMIT 1
-    ) batch
+NEEDS_COLUMNS = "flops float8, memory float8, disk float8, deadline float8"
+
+_NEW_LANES = Rows("lane", f"bucket text, terms text, {NEEDS_COLUMNS}")
+_OPEN = text(f"""
+    INSERT INTO lanes (batch_id, {_NEW_LANES.columns}) SELECT :batch_id, lane.* FROM {_NEW_LANES}
+    ON CONFLICT (batch_id, bucket, terms) DO UPDATE SET
+        flops = least(lanes.flops, excluded.flops),
+        memory = least(lanes.memory, excluded.memory),
+        disk = least(lanes.disk, excluded.disk),
+        deadline = greatest(lanes.deadline, excluded.deadline)
+    RETURNING bucket, terms, id
+""")
+_NARROWINGS = Rows("wanted", "home_id integer, terms text")
+# A narrowed lane reads its needs from its home, so no scheduler call ever has to update one.
+_NARROW = text(f"""
+    INSERT INTO lanes (batch_id, bucket, terms, flops, memory, disk, deadline, home_id)
+    SELECT (SELECT batch_id FROM lanes WHERE id = wanted.home_id), 'in ' || home_id, terms,
+        0, 0, 0, 0, home_id
+    FROM {_NARROWINGS} ON CONFLICT DO NOTHING
+""")
+_NARROWED = text(f"""
+    SELECT home_id, terms, (
+        SELECT id FROM lanes lane
+        WHERE batch_id = (SELECT batch_id FROM lanes WHERE id = wanted.home_id)
+            AND bucket = 'in ' || wanted.home_id AND terms = wanted.terms
+    ) FROM {_NARROWINGS}
+""")
+
+_COLUMNS = """
+    lane.id, home.id, batch.id, batch.app_id, batch.owner_id, batch.weight,
+    (SELECT weight FROM volunteers WHERE id = batch.owner_id),
+    (batch.time_taken + 1e-9) / (batch.time_expected + 1e-9), batch.inputs, batch.outputs,
+    batch.quorum, home.bucket, home.flops, home.memory, home.disk, home.deadline,
+    batch.terms, home.terms, CASE WHEN lane.home_id IS NULL THEN '{}' ELSE lane.terms END
 """
-_WAITING_LANES = text(
-    _LANES.format(
-        heads="""fresh.position, started.position, CASE WHEN fresh.position IS NULL THEN (
+_TABLES = """
+    lanes lane
+    CROSS JOIN LATERAL (SELECT * FROM lanes WHERE id = COALESCE(lane.home_id, lane.id) LIMIT 1) home
+    CROSS JOIN LATERAL (SELECT * FROM batches WHERE id = lane.batch_id LIMIT 1) batch
+"""
+_WAITING = f"""
+    SELECT {_COLUMNS}, fresh.*, started.*, (SELECT last_value FROM started_positions),
+        CASE WHEN fresh.jobs = 0 THEN (
             SELECT min(holder) FROM queue WHERE lane_id = lane.id AND holder IS NOT NULL
             HAVING min(holder) = max(holder)
-        ) END"""
-    )
-    + """
-    LEFT JOIN LATERAL (
-        SELECT position FROM queue WHERE lane_id = lane.id AND attempts = 0
-        ORDER BY position LIMIT 1
-    ) fresh ON true
-    LEFT JOIN LATERAL (
-        SELECT position FROM queue WHERE lane_id = lane.id AND attempts > 0
-        ORDER BY position LIMIT 1
-    ) started ON true
-    WHERE fresh.position IS NOT NULL OR started.position IS NOT NULL
-    ORDER BY lane.id
+        ) END
+    FROM {_TABLES}
+    CROSS JOIN LATERAL (
+        SELECT min(position), count(*) AS jobs FROM (
+            SELECT position FROM queue
+            WHERE lane_id = lane.id AND attempts = 0 AND done + failed + cancelled < total
+            ORDER BY position LIMIT :count_up_to
+        ) counted
+    ) fresh
+    CROSS JOIN LATERAL (
+        SELECT min(position), count(*), COALESCE(sum(copies), 0) FROM (
+            SELECT position, copies FROM queue
+            WHERE lane_id = lane.id AND attempts > 0 AND done + failed + cancelled < total
+            ORDER BY position LIMIT :count_up_to
+        ) counted
+    ) started
+    WHERE done + failed + cancelled < total
 """
-)
-_LANES_BY_ID = text(_LANES.format(heads="NULL, NULL, NULL") + "WHERE lane.id = ANY(:ids)")
-_LAST_STARTED = text("SELECT last_value FROM started_positions")
+_ALL_WAITING = text(_WAITING)
+_SOME_WAITING = text(f"{_WAITING} AND lane.id = ANY(:ids)")
+_BY_ID = text(f"SELECT {_COLUMNS} FROM {_TABLES} WHERE lane.id = ANY(:ids)")
 _TIDY = text("""
-    DELETE FROM lanes WHERE batch_id IN (
+    DELETE FROM lanes WHERE id NOT IN (SELECT lane_id FROM broadcasts) AND batch_id IN (
         SELECT id FROM batches
         WHERE id IN (SELECT batch_id FROM lanes) AND done + failed + cancelled = total
         FOR UPDATE SKIP LOCKED
     )
 """)
-_NO_POSITION = 2**62
 
 
-async def _lanes(connection: Connection, ids: list[int] | None, last_started: int) -> list[Lane]:
-    rows = await (
-        connection.execute(_WAITING_LANES)
-        if ids is None
-        else connection.execute(_LANES_BY_ID, {"ids": ids})
-    )
-    return [
-        Lane(
-            id=lane_id,
-            app_id=app_id,
-            inputs=inputs,
-            outputs=outputs,
-            quorum=quorum,
-            needs=Needs(*needs),
-            first_fresh=fresh or _NO_POSITION,
-            fresh_cursor=fresh or _NO_POSITION,
-            started_cursor=started or last_started,
-            sole_holder=holder or None,
-        )
-        for lane_id, app_id, inputs, outputs, quorum, *needs, fresh, started, holder in rows
-    ]
+async def open_lanes(
+    connection: Connection, batch_id: int, easiest: Mapping[tuple[str, str], Needs]
+) -> dict[tuple[str, str], int]:
+    """The id of the batch's lane for each bucket and terms."""
+    lanes = _NEW_LANES.bind((*key, *needs) for key, needs in easiest.items())
+    opened = await connection.execute(_OPEN, lanes | {"batch_id": batch_id})
+    return {(bucket, terms): lane_id for bucket, terms, lane_id in opened}
 
 
-async def waiting_lanes(connection: Connection) -> list[Lane]:
-    """The lanes that hold jobs, each with its cursors at its first."""
-    return await _lanes(connection, None, (await connection.execute(_LAST_STARTED)).scalar_one())
+async def narrow_lanes(
+    connection: Connection, wanted: Collection[tuple[int, Terms]]
+) -> dict[tuple[int, Terms], int]:
+    """The lane for the started jobs of each home lane that have those further terms."""
+    keys = {(home_id, terms.text()): (home_id, terms) for home_id, terms in wanted}
+    narrowings = _NARROWINGS.bind(sorted(keys))
+    rows = (await connection.execute(_NARROWED, narrowings)).all()
+    if not all(lane_id for _, _, lane_id in rows):
+        await connection.execute(_NARROW, narrowings)
+        rows = (await connection.execute(_NARROWED, narrowings)).all()
+    return {keys[home_id, terms]: lane_id for home_id, terms, lane_id in rows}
 
 
-async def lanes_by_id(connection: Connection, ids: list[int]) -> dict[int, Lane]:
-    return {lane.id: lane for lane in await _lanes(connection, ids, 0)}
+def _lane(row: Sequence[Any]) -> Lane:
+    inputs, outputs, quorum, bucket = row[8:12]
+    share, needs, terms = Share(*row[2:8]), Needs(*row[12:16]), terms_in_force(*row[16:19])
+    return Lane(row[0], row[1], share, inputs, outputs, quorum, bucket, needs, terms)
+
+
+async def waiting_lanes(
+    connection: Connection, count_up_to: int, ids: Collection[int] | None = None
+) -> list[Lane]:
+    """The lanes that hold jobs, each with its cursors at its first.
+
+    Committed lanes count even while empty, since scheduler calls fill them without announcing it.
+    """
+    parameters = {"count_up_to": count_up_to} | ({} if ids is None else {"ids": list(ids)})
+    lanes = []
+    for row in await connection.execute(_ALL_WAITING if ids is None else _SOME_WAITING, parameters):
+        first_fresh, fresh, first_started, started, copies, last_started, holder = row[19:]
+        lane = _lane(row)
+        if fresh or started or lane.terms.is_committed:
+            lane.first_fresh = lane.fresh_cursor = first_fresh or LAST_POSITION
+            lane.started_cursor = first_started or last_started
+            lane.sole_holder = None if lane.terms.is_committed else holder or None
+            lane.fresh, lane.jobs = fresh, fresh + started
+            lane.copies = fresh * lane.quorum + copies
+            lane.is_plentiful = count_up_to in (fresh, started)
+            lanes.append(lane)
+    return lanes
+
+
+async def lanes_by_id(connection: Connection, ids: Collection[int]) -> dict[int, Lane]:
+    return {row[0]: _lane(row) for row in await connection.execute(_BY_ID, {"ids": list(ids)})}
 
 
 async def tidy_lanes(connection: Connection) -> int:

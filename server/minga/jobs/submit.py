@@ -1,129 +1,204 @@
 """Adds jobs to a batch. They are sendable as soon as the transaction commits."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
-from sqlalchemy import func, insert, select, text, update
+from sqlalchemy import Row, func, insert, select, text, update
 
 from minga.apps.manifest import JobSettings, Manifest
 from minga.apps.store import find_app
 from minga.db.engine import Connection
-from minga.db.events import announce_change
+from minga.db.events import announce_lanes
 from minga.db.locks import Lock, acquire
 from minga.db.rows import Rows, array_text
 from minga.db.tables import batches
 from minga.errors import MingaError, suggest
 from minga.files import store as file_store
-from minga.jobs.lanes import Needs
+from minga.jobs.lanes import Needs, Terms, first_position
+from minga.jobs.placement import check_terms
 from minga.jobs.spec import JobSpec, Submitted
+from minga.jobs.store import NEEDS_COLUMNS, open_lanes
 from minga.protocol.command_line import join_arguments
+from minga.protocol.names import input_name
+
+MAX_BROADCASTS = 100
+MAX_LANES = 20_000
+"""In one submission. Every web process holds every lane in memory."""
 
 _CHUNK = 2000
+_SETTINGS = frozenset(JobSettings.model_fields)
+_TERMS = _SETTINGS.intersection(Terms._fields)
 
-_NEEDS = "flops float8, memory float8, disk float8, deadline float8"
-_LANES = Rows("lane", f"bucket text, {_NEEDS}, cpus float8, gpus float8")
-_OPEN_LANES = text(f"""
-    INSERT INTO lanes (batch_id, {_LANES.columns}) SELECT :batch_id, lane.* FROM {_LANES}
-    ON CONFLICT (batch_id, bucket) DO UPDATE SET
-        flops = least(lanes.flops, excluded.flops),
-        memory = least(lanes.memory, excluded.memory),
-        disk = least(lanes.disk, excluded.disk),
-        deadline = greatest(lanes.deadline, excluded.deadline)
-    RETURNING bucket, id
-""")
-_JOBS = Rows("job", f"name text, lane_id integer, command_line text, input_ids text, {_NEEDS}")
+_JOBS = Rows(
+    "job",
+    f"name text, lane_id integer, command_line text, input_ids text, {NEEDS_COLUMNS}, place bigint",
+)
+_COLUMNS = "name, lane_id, command_line, input_ids, flops, memory, disk, deadline"
+_VALUES = _COLUMNS.replace("input_ids", "CAST(input_ids AS bigint[])")
 _ADD_JOBS = text(f"""
-    WITH added AS (
-        INSERT INTO jobs (batch_id, {_JOBS.columns})
-        SELECT :batch_id, name, lane_id, command_line, CAST(input_ids AS bigint[]),
-            flops, memory, disk, deadline
-        FROM {_JOBS}
-        ON CONFLICT (name, batch_id) DO NOTHING
-        RETURNING id, lane_id, name
+    WITH numbered AS (
+        SELECT nextval('jobs_id_seq') AS id, job.* FROM {_JOBS}
     ), queued AS (
         INSERT INTO queue (job_id, position, lane_id, copies)
-        SELECT id, id, lane_id, :quorum FROM added
+        SELECT id, place + id, lane_id, :quorum FROM numbered
     )
-    SELECT name FROM added
+    INSERT INTO jobs (id, batch_id, {_COLUMNS}) SELECT id, :batch_id, {_VALUES} FROM numbered
+    ON CONFLICT (name, batch_id) DO NOTHING RETURNING name
 """)
-
-
-@dataclass(frozen=True)
-class _Batch:
-    id: int
-    name: str
-    total: int
-    inputs: list[str]
-    quorum: int
+_ADD_BROADCASTS = text(f"""
+    INSERT INTO broadcasts ({_COLUMNS}) SELECT {_VALUES} FROM {_JOBS} RETURNING name
+""")
 
 
 async def submit(
-    connection: Connection, app: str, batch_name: str | None, owner_id: int, jobs: Iterable[JobSpec]
-) -> Submitted:
-    """A batch that exists already grows."""
+    connection: Connection,
+    app: str,
+    batch_name: str | None,
+    owner_id: int,
+    jobs: Iterable[JobSpec],
+    *,
+    is_broadcast: bool = False,
+) -> tuple[Submitted, set[int]]:
+    """A batch that exists already grows. The lanes that were announced are returned too."""
     app_id, manifest = await find_app(connection, app)
-    batch = await _open_batch(connection, batch_name, app_id, manifest, owner_id)
-    count, remaining = 0, iter(jobs)
+    batch = await _open_batch(connection, batch_name, app_id, manifest, owner_id, is_broadcast)
+    submission, remaining = _Submission(connection, batch, manifest), iter(jobs)
     while chunk := list(islice(remaining, _CHUNK)):
-        await _add(connection, batch, manifest.job, chunk, count)
-        count += len(chunk)
-    if not count:
+        await submission.add(chunk)
+    if not (count := submission.count):
         raise MingaError("there are no jobs to submit; give files or a table with rows")
-    await connection.execute(
-        update(batches).where(batches.c.id == batch.id).values(total=batches.c.total + count)
-    )
-    await announce_change(connection)
-    return Submitted(batch=batch.name, jobs=count)
+    lane_ids = set() if is_broadcast else submission.lane_ids
+    if not is_broadcast:
+        total = batches.c.total + count
+        await connection.execute(
+            update(batches).where(batches.c.id == batch.id).values(total=total)
+        )
+    await announce_lanes(connection, lane_ids)
+    return Submitted(batch=batch.name, jobs=count), lane_ids
+
+
+async def _free_name(connection: Connection, app: str) -> str:
+    alike = batches.c.name.startswith(f"{app}-", autoescape=True)
+    number = (await connection.execute(select(func.count()).where(alike))).scalar_one() + 1
+    while await connection.scalar(select(batches.c.id).where(batches.c.name == f"{app}-{number}")):
+        number += 1
+    return f"{app}-{number}"
 
 
 async def _open_batch(
-    connection: Connection, name: str | None, app_id: int, manifest: Manifest, owner_id: int
-) -> _Batch:
+    connection: Connection,
+    name: str | None,
+    app_id: int,
+    manifest: Manifest,
+    owner_id: int,
+    is_broadcast: bool,
+) -> Row[Any]:
     await acquire(connection, Lock.SUBMISSION, name or manifest.name)
-    if name is None:
-        earlier = select(func.count()).where(
-            batches.c.name.startswith(f"{manifest.name}-", autoescape=True)
-        )
-        number = (await connection.execute(earlier)).scalar_one() + 1
-        while await connection.scalar(
-            select(batches.c.id).where(batches.c.name == f"{manifest.name}-{number}")
-        ):
-            number += 1
-        name = f"{manifest.name}-{number}"
+    name = name or await _free_name(connection, manifest.name)
+    shape = manifest.model_dump(include={"inputs", "outputs", "quorum"})
+    if is_broadcast:
+        shape["quorum"] = 1
     # The weakest lock keeps the batch's lanes from being tidied away, and holds up no result.
     existing = select(batches).where(batches.c.name == name)
     row = (await connection.execute(existing.with_for_update(read=True, key_share=True))).first()
     if row is None:
         new = insert(batches).values(
-            name=name,
-            app_id=app_id,
-            owner_id=owner_id,
-            inputs=manifest.inputs,
-            outputs=manifest.outputs,
-            quorum=manifest.quorum,
+            name=name, app_id=app_id, owner_id=owner_id, is_broadcast=is_broadcast, **shape
         )
-        row = (await connection.execute(new.returning(batches))).one()
-    elif row.app_id != app_id:
+        return (await connection.execute(new.returning(batches))).one()
+    if row.app_id != app_id:
         raise MingaError(f"the batch {name!r} belongs to another app; choose another name")
-    elif (row.inputs, row.outputs, row.quorum) != (
-        manifest.inputs,
-        manifest.outputs,
-        manifest.quorum,
-    ):
+    if is_broadcast or row.is_broadcast:
+        raise MingaError(
+            f"a broadcast needs a batch to itself, and {name!r} exists; choose another"
+        )
+    if any(getattr(row, key) != value for key, value in shape.items()):
         raise MingaError(
             f"the app's inputs, outputs or quorum have changed since the batch {name!r} began; "
             "choose another name"
         )
-    return _Batch(row.id, row.name, row.total, row.inputs, row.quorum)
+    return row
 
 
-def _needs(job: JobSpec, defaults: JobSettings) -> Needs:
-    given = job.model_fields_set
-    return Needs(*(getattr(job if name in given else defaults, name) for name in Needs._fields))
+class _Submission:
+    def __init__(self, connection: Connection, batch: Row[Any], manifest: Manifest) -> None:
+        self.count = 0
+        self.lane_ids: set[int] = set()
+        self._connection = connection
+        self._batch = batch
+        self._inputs: list[str] = batch.inputs
+        self._manifest = manifest
+        self._defaults = _demands(dict(manifest.job))
+        self._checked: set[Terms] = set()
+
+    def _demands_of(self, job: JobSpec, number: int) -> tuple[Needs, Terms]:
+        if len(job.inputs) != len(self._inputs) or not all(map(job.inputs.get, self._inputs)):
+            _explain_inputs(job, self._inputs, number)
+        needs, terms = self._defaults
+        if given := job.model_fields_set & _SETTINGS:
+            own = {name: getattr(job, name) for name in given}
+            needs, terms = _demands(vars(self._manifest.job) | own)
+        if (terms.size_class or 0) >= self._manifest.size_classes:
+            raise MingaError(f"job {number}: size_class must be below the app's size_classes")
+        if sticky := self._manifest.sticky:
+            terms = terms._replace(sticky_file=input_name(job.inputs[sticky[0]]))
+        return needs, terms
+
+    async def _lanes_for(self, demands: set[tuple[Needs, Terms]]) -> dict[tuple[Needs, Terms], int]:
+        texts = {terms: terms.text() for terms in {terms for _, terms in demands}}
+        keys = {(needs, terms): (needs.bucket(), texts[terms]) for needs, terms in demands}
+        easiest: dict[tuple[str, str], Needs] = {}
+        for (needs, _), key in keys.items():
+            easiest[key] = needs.easiest(easiest.get(key, needs))
+        for terms in texts.keys() - self._checked:
+            await check_terms(self._connection, self._batch.app_id, terms)
+        self._checked.update(texts)
+        ids = await open_lanes(self._connection, self._batch.id, easiest)
+        self.lane_ids.update(ids.values())
+        if len(self.lane_ids) > MAX_LANES:
+            raise MingaError(
+                f"the jobs have over {MAX_LANES:,} different placements, priorities or sticky "
+                "files; use fewer"
+            )
+        return {demand: ids[key] for demand, key in keys.items()}
+
+    async def add(self, jobs: Sequence[JobSpec]) -> None:
+        batch, first = self._batch, self.count + 1
+        self.count += len(jobs)
+        if batch.is_broadcast and self.count > MAX_BROADCASTS:
+            raise MingaError(f"a broadcast may have at most {MAX_BROADCASTS} jobs")
+        demands = [self._demands_of(job, number) for number, job in enumerate(jobs, first)]
+        lane_ids = await self._lanes_for(set(demands))
+        digests = {digest for job in jobs for digest in job.inputs.values()}
+        files = await file_store.require(self._connection, digests)
+
+        rows, prefix, earlier = [], batch.name, batch.total
+        for number, (job, demand) in enumerate(zip(jobs, demands, strict=True), first):
+            input_ids = array_text([files[job.inputs[name]][0] for name in self._inputs])
+            name, needs = job.name or f"{prefix}-{earlier + number}", demand[0]
+            arguments, place = join_arguments(job.args), first_position(needs.memory)
+            rows.append((name, lane_ids[demand], arguments, input_ids, *needs, place))
+
+        statement = _ADD_BROADCASTS if batch.is_broadcast else _ADD_JOBS
+        parameters = _JOBS.bind(rows) | {"batch_id": batch.id, "quorum": batch.quorum}
+        added = set((await self._connection.scalars(statement, parameters)).all())
+        for number, row in enumerate(rows, first):
+            if row[0] not in added:
+                raise MingaError(
+                    f"job {number}: the batch {batch.name!r} would have two jobs named {row[0]!r}; "
+                    "rename one, or choose another batch"
+                )
+            added.remove(row[0])
 
 
-def _check_inputs(job: JobSpec, inputs: list[str], number: int) -> None:
+def _demands(settings: dict[str, Any]) -> tuple[Needs, Terms]:
+    terms = {name: settings[name] for name in _TERMS}
+    terms["keywords"] = tuple(sorted(set(terms["keywords"])))
+    return Needs(*[settings[name] for name in Needs._fields]), Terms(**terms)
+
+
+def _explain_inputs(job: JobSpec, inputs: list[str], number: int) -> None:
     for name in job.inputs.keys() - inputs:
         raise MingaError(f"job {number}: the app has no input {name!r}; {suggest(name, inputs)}")
     for name in inputs - job.inputs.keys():
@@ -131,37 +206,3 @@ def _check_inputs(job: JobSpec, inputs: list[str], number: int) -> None:
             f"job {number}: no file is given for the input {name!r}; give one, or change `inputs` "
             "in the app's app.toml"
         )
-
-
-async def _add(
-    connection: Connection, batch: _Batch, defaults: JobSettings, jobs: Sequence[JobSpec], done: int
-) -> None:
-    all_needs = [_needs(job, defaults) for job in jobs]
-    buckets = {needs: needs.bucket() for needs in set(all_needs)}
-    easiest: dict[str, Needs] = {}
-    for needs, bucket in buckets.items():
-        easiest[bucket] = needs.easiest(easiest.get(bucket, needs))
-    lanes = _LANES.bind((bucket, *needs) for bucket, needs in easiest.items())
-    opened = await connection.execute(_OPEN_LANES, lanes | {"batch_id": batch.id})
-    lane_ids = {row.bucket: row.id for row in opened}
-    files = await file_store.require(connection, {s for job in jobs for s in job.inputs.values()})
-
-    rows, names, inputs = [], [], set(batch.inputs)
-    for number, (job, needs) in enumerate(zip(jobs, all_needs, strict=True), done + 1):
-        if job.inputs.keys() != inputs:
-            _check_inputs(job, batch.inputs, number)
-        input_ids = array_text([files[job.inputs[name]][0] for name in batch.inputs])
-        name = job.name or f"{batch.name}-{batch.total + number}"
-        names.append(name)
-        lane_id = lane_ids[buckets[needs]]
-        rows.append((name, lane_id, join_arguments(job.args), input_ids, *needs[:4]))
-
-    parameters = _JOBS.bind(rows) | {"batch_id": batch.id, "quorum": batch.quorum}
-    added = set((await connection.scalars(_ADD_JOBS, parameters)).all())
-    for number, name in enumerate(names, done + 1):
-        if name not in added:
-            raise MingaError(
-                f"job {number}: the batch {batch.name!r} would have two jobs named {name!r}; "
-                "rename one, or choose another batch"
-            )
-        added.remove(name)

@@ -43,6 +43,13 @@ class Status(BaseModel):
     batches: list[BatchStatus]
 
 
+class TrickleView(BaseModel):
+    is_to_host: bool
+    is_delivered: bool
+    sent_at: int
+    text: str
+
+
 class TaskView(BaseModel):
     name: str
     host: int
@@ -61,6 +68,7 @@ class TaskView(BaseModel):
     deadline_at: datetime
     reported_at: datetime | None
     stderr: str | None
+    trickles: list[TrickleView]
 
 
 class JobView(BaseModel):
@@ -94,6 +102,9 @@ class HostView(BaseModel):
     id: int
     name: str
     volunteer: str
+    volunteer_id: int
+    team: str | None
+    venue: str
     is_trusted: bool
     platform: str
     cpus: int
@@ -101,3 +112,41 @@ class HostView(BaseModel):
     gpu_active_frac: float
     credit: float
     seen_at: datetime
+
+
+class Reason(BaseModel):
+    rule: str
+    hosts: int
+    """How many it stops."""
+    message: str
+    """As one of them hears it."""
+    remedy: str
+
+
+class ResourceOutlook(BaseModel):
+    resource: str
+    would_get: int
+    reason: Reason | None
+
+
+class WhyHost(BaseModel):
+    id: int
+    name: str
+    seen_at: datetime
+    tasks_held: int
+    resources: list[ResourceOutlook]
+
+
+class WhyJob(BaseModel):
+    name: str
+    state: ShownState
+    summary: str
+    hosts_tried: int = 0
+    hosts_able: int = 0
+    reasons: list[Reason] = []
+
+
+class PlanClassView(BaseModel):
+    name: str
+    resource: str
+    is_built_in: bool

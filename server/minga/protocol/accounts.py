@@ -10,6 +10,7 @@ MIN_PASSWORD_LENGTH = 8
 
 class AccountFault(IntEnum):
     GENERAL = -1
+    BAD_XML = -112
     NO_SUCH_ACCOUNT = -136
     ADDRESS_TAKEN = -137
     PROJECT_DOWN = -183
@@ -37,8 +38,8 @@ def render_key(key: str) -> bytes:
     return _document("account_out", {"authenticator": key})
 
 
-def render_account_exists() -> bytes:
-    return _document("account_out", {}, "<success/>\n")
+def render_success(root: str) -> bytes:
+    return _document(root, {}, "<success/>\n")
 
 
 def render_account_info(

@@ -9,11 +9,13 @@ from hashlib import md5
 from typing import NamedTuple
 
 from minga.protocol.command_line import MAX_BYTES
-from minga.protocol.resources import WIRE_TYPES, Resource
+from minga.protocol.request import Trickle
 from minga.protocol.xmltext import escape
+from minga.units import DAY
 
 MAX_MESSAGE = 1023
 _START = "<scheduler_reply>\n<scheduler_version>803</scheduler_version>\n<dont_use_dcf/>\n"
+_STICKY = f"<sticky/>\n<sticky_lifetime>{30 * DAY}</sticky_lifetime>\n"
 
 
 class Download(NamedTuple):
@@ -22,6 +24,8 @@ class Download(NamedTuple):
     url: str
     size: int
     md5: str
+    is_sticky: bool = False
+    """The client keeps it after its tasks have gone."""
 
 
 class AppFile(NamedTuple):
@@ -45,13 +49,15 @@ class VersionToRun:
 
     app: str
     fraction_done_exact: bool
+    non_cpu_intensive: bool
     number: int
     platform: str
     plan_class: str
     api_version: str
-    resource: Resource
+    gpu_type: str
     cpus: float
     gpus: float
+    gpu_memory: float
     flops: float
     arguments: str
     files: list[AppFile]
@@ -72,6 +78,7 @@ class TaskToRun:
     disk: float
     deadline: float
     report_immediately: bool
+    keywords: tuple[int, ...]
     inputs: list[Download]
     outputs: list[Upload]
 
@@ -103,6 +110,9 @@ class SchedulerReply:
     is_down: bool = False
     acknowledges_trickles: bool = False
     acknowledged: list[str] = field(default_factory=list)
+    aborts: dict[str, bool] = field(default_factory=dict)
+    """Tasks to drop, each with whether to drop it even if it has started."""
+    trickles: list[Trickle] = field(default_factory=list)
     messages: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     tasks: list[TaskToRun] = field(default_factory=list)
@@ -110,6 +120,14 @@ class SchedulerReply:
 
 def md5_hex(text: str) -> str:
     return md5(text.encode(), usedforsecurity=False).hexdigest()
+
+
+def check_trickle(text: str) -> str:
+    """The client copies a message's lines as they are, except those that hold one of its tags."""
+    for forbidden in ("</trickle_down>", "<result_name>", "<time>", "\0"):
+        if forbidden in text:
+            raise ValueError(f"clients cannot pass on a message that holds {forbidden!r}")
+    return text
 
 
 def render_reply(reply: SchedulerReply) -> bytes:
@@ -137,6 +155,14 @@ def render_reply(reply: SchedulerReply) -> bytes:
         parts.append("<message_ack/>\n")
     for name in reply.acknowledged:
         parts.append(f"<result_ack>\n<name>{escape(name)}</name>\n</result_ack>\n")
+    for name, is_outright in reply.aborts.items():
+        tag = "result_abort" if is_outright else "result_abort_if_not_started"
+        parts.append(f"<{tag}>\n<name>{escape(name)}</name>\n</{tag}>\n")
+    for trickle in reply.trickles:
+        parts.append(
+            f"<trickle_down>\n<result_name>{trickle.task}</result_name>\n"
+            f"<time>{trickle.time}</time>\n{trickle.text}\n</trickle_down>\n"
+        )
     _add_tasks(parts, reply.tasks)
     parts.append("</scheduler_reply>\n")
     return "".join(parts).encode()
@@ -174,7 +200,7 @@ def _add_tasks(parts: list[str], tasks: list[TaskToRun]) -> None:
         for download in task.inputs:
             if download.name not in files:
                 files.add(download.name)
-                parts.append(_download(download, ""))
+                parts.append(_download(download, _STICKY if download.is_sticky else ""))
         parts.append(_workunit_and_result(task, key))
 
 
@@ -182,6 +208,7 @@ def _app(version: VersionToRun) -> str:
     return (
         f"<app>\n<name>{version.app}</name>\n"
         f"<user_friendly_name>{version.app}</user_friendly_name>\n"
+        f"<non_cpu_intensive>{version.non_cpu_intensive:d}</non_cpu_intensive>\n"
         f"<fraction_done_exact>{version.fraction_done_exact:d}</fraction_done_exact>\n</app>\n"
     )
 
@@ -214,8 +241,8 @@ def _add_version(parts: list[str], version: VersionToRun, key: str, files: set[s
         parts.append(f"<cmdline>{version.arguments}</cmdline>\n")
     if version.gpus:
         parts.append(
-            f"<coproc>\n<type>{WIRE_TYPES[version.resource]}</type>\n"
-            f"<count>{version.gpus:f}</count>\n</coproc>\n"
+            f"<coproc>\n<type>{escape(version.gpu_type)}</type>\n"
+            f"<count>{version.gpus:f}</count>\n</coproc>\n<gpu_ram>{version.gpu_memory:.0f}</gpu_ram>\n"
         )
     parts.append(f"{''.join(references)}</app_version>\n")
 
@@ -249,6 +276,8 @@ def _workunit_and_result(task: TaskToRun, version_key: str) -> str:
     command_line = task.command_line and (
         f"<command_line>{escape(task.command_line, MAX_BYTES)}</command_line>\n"
     )
+    if task.keywords:
+        inputs += f"<job_keyword_ids>{', '.join(map(str, task.keywords))}</job_keyword_ids>\n"
     promptly = "<report_immediately/>\n" if task.report_immediately else ""
     return (
         f"<workunit>\n<name>{task.workunit}</name>\n<app_name>{task.version.app}</app_name>\n"

@@ -10,20 +10,48 @@ class MalformedRequestError(Exception):
 
 
 @dataclass(slots=True)
+class OpenCl:
+    version: int
+    """1.2 is 102, and 0 is unreadable."""
+    driver_revision: int
+    """550.54 is 55054."""
+    has_double_precision: bool
+
+
+@dataclass(slots=True)
 class Gpu:
     """All of a host's cards of one type. The client describes the best of them."""
 
     resource: Resource
+    wire_type: str
     count: int
     model: str
     memory: float
     peak_flops: float
-    cuda_version: int
+    opencl: OpenCl | None
+    driver_version: int = 0
+    """As plan classes write it for this vendor; 0 when unknown."""
+    cuda_version: int = 0
     """As the driver reports it (12.4 is 12040); 0 without CUDA."""
-    compute_capability: int
+    compute_capability: int = 0
     """8.6 is 806."""
-    opencl_version: int | None
-    """1.2 is 102; 0 when unreadable; None without OpenCL."""
+    has_cal: bool = False
+    cal_target: int = 0
+    has_ati_libs: bool = False
+    has_amd_libs: bool = False
+    metal_support: int = 0
+
+
+@dataclass(slots=True)
+class Distro:
+    """A Linux system under Windows, which the volunteer lets BOINC use."""
+
+    libc_version: int
+    """2.36 is 236."""
+    boinc_version: int
+    """Of BOINC's own distro; 0 for any other."""
+    has_docker: bool
+    gpus: list[str]
 
 
 @dataclass(slots=True)
@@ -60,6 +88,15 @@ class Profile:
     usable_memory: float
     gpus: list[Gpu]
     own_versions: list[OwnVersion]
+    opencl_cpus: list[OpenCl]
+    virtualbox_version: str
+    vm_extensions_disabled: bool
+    may_use_docker: bool
+    has_docker: bool
+    """Outside any distro."""
+    distros: list[Distro]
+    keywords: tuple[list[int], list[int]] | None
+    """Those wanted and those refused, if an account manager sets them."""
 
     def gpu(self, resource: Resource) -> Gpu | None:
         for gpu in self.gpus:
@@ -110,6 +147,15 @@ class Report:
 
 
 @dataclass(slots=True)
+class Trickle:
+    """A message between a running task and the project."""
+
+    task: str
+    time: int
+    text: str
+
+
+@dataclass(slots=True)
 class SchedulerRequest:
     key: str
     host_id: int
@@ -126,4 +172,6 @@ class SchedulerRequest:
     """Names of the tasks that the client holds and is not reporting."""
     lists_every_task: bool
     """Whether a task that is neither held nor reported is surely lost."""
+    sticky_files: set[str]
+    trickles: list[Trickle]
     has_trickles: bool

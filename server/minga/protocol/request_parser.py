@@ -3,28 +3,28 @@
 import re
 from collections import Counter
 
+from minga.protocol.profile_parser import HOST_TAGS, MAX_CPUS, PROFILE_TAGS, read_gpus, read_profile
 from minga.protocol.request import (
     Availability,
     Demand,
-    Gpu,
     MalformedRequestError,
-    OwnVersion,
-    Profile,
     Report,
     SchedulerRequest,
+    Trickle,
 )
-from minga.protocol.resources import ANONYMOUS_PLATFORM, BY_REQUEST_TAG, BY_WIRE_TYPE, Resource
+from minga.protocol.resources import Resource
 from minga.protocol.sections import Result, split_request
 from minga.protocol.xmltext import (
     Element,
     Leaves,
-    bytewise_text,
     flag,
+    free_text,
     integer,
     leaves,
     log_text,
     number,
     parse,
+    tag_names,
     text,
 )
 from minga.units import DAY, GB, MB
@@ -34,38 +34,27 @@ MAX_DOCUMENT_SIZE = 8 * MB
 """Without logs. A parsed document takes many times the memory of its bytes."""
 MAX_LOG_SIZE = 160_000
 MAX_FIELDS_SIZE = 2000
-MAX_CPUS = 4096
-MAX_GPUS = 64
-MAX_PLATFORMS = 16
-MAX_OWN_VERSIONS = 200
+MAX_TRICKLE_SIZE = 65_536
 MAX_DEMAND = 28 * DAY
 
 
-def _tags(names: str) -> tuple[str, ...]:
-    return tuple(names.split())
-
-
-_TOP = _tags("""authenticator hostid rpc_seqno core_client_major_version core_client_minor_version
-    core_client_release platform_name work_req_seconds cpu_req_secs cpu_req_instances
-    estimated_delay dont_send_work code_sign_key""")
-_BLOCKS = _tags("""working_global_preferences time_stats host_info disk_usage coprocs app_versions
-    other_results""")
-_PREFERENCES = _tags("""max_ncpus_pct ram_max_used_busy_pct ram_max_used_idle_pct disk_max_used_gb
-    disk_max_used_pct disk_min_free_gb""")
-_TIME = _tags("on_frac active_frac gpu_active_frac")
-_HOST = _tags("""domain_name host_cpid p_ncpus p_vendor p_model p_features p_fpops m_nbytes d_total
-    d_free os_name os_version""")
-_GPU = _tags("""count name model available_ram have_cuda have_opencl req_secs req_instances
-    estimated_delay peak_flops cudaVersion major minor""")
-_OPENCL = _tags("global_mem_size opencl_device_version")
-_OWN_VERSION = _tags("app_name version_num platform plan_class avg_ncpus flops")
-_RESULT = _tags("""name state exit_status final_cpu_time final_elapsed_time
+_TOP = PROFILE_TAGS + tag_names("""authenticator hostid rpc_seqno work_req_seconds cpu_req_secs
+    cpu_req_instances estimated_delay dont_send_work code_sign_key""")
+_BLOCKS = tag_names("""working_global_preferences time_stats host_info disk_usage coprocs
+    app_versions other_results user_keywords""")
+_PREFERENCES = tag_names("""max_ncpus_pct ram_max_used_busy_pct ram_max_used_idle_pct
+    disk_max_used_gb disk_max_used_pct disk_min_free_gb""")
+_TIME = tag_names("on_frac active_frac gpu_active_frac")
+_HOST = HOST_TAGS + tag_names("host_cpid d_total d_free")
+_RESULT = tag_names("""name state exit_status final_cpu_time final_elapsed_time
     final_peak_working_set_size final_peak_swap_size final_peak_disk_usage""")
 _OUTPUT = re.compile(
     r"<name>([\w-]+)</name>\s*(?:<\w*nbytes>[^<]*</\w+>\s*){0,2}<md5_cksum>([0-9a-f]{32})<",
     re.ASCII,
 )
-_OPENCL_VERSION = re.compile(r"OpenCL (\d{1,2})\.(\d{1,2})")
+_TRICKLE = re.compile(
+    rb"<result_name>([\w-]{1,255})</result_name>\s*<time>(\d{1,12})</time>(.*)", re.DOTALL
+)
 
 
 def parse_request(body: bytes) -> SchedulerRequest:
@@ -79,11 +68,7 @@ def parse_request(body: bytes) -> SchedulerRequest:
     working = blocks.get("working_global_preferences")
     preferences = leaves(working[0] if working is not None and len(working) else None, _PREFERENCES)
 
-    gpus, demands = _gpus(blocks.get("coprocs"))
-    # `work_req_seconds` repeats the largest demand on the anonymous platform, GPUs included.
-    cpu_seconds = "cpu_req_secs" if "cpu_req_secs" in top else "work_req_seconds"
-    if demand := _demand(top, cpu_seconds, "cpu_req_instances"):
-        demands[Resource.CPU] = demand
+    gpus, cards = read_gpus(blocks.get("coprocs"))
     refuses_work = flag(top, "dont_send_work")
 
     others = blocks.get("other_results")
@@ -95,56 +80,22 @@ def parse_request(body: bytes) -> SchedulerRequest:
         seqno=max(0, integer(top, "rpc_seqno")),
         host_cpid=text(host, "host_cpid"),
         code_sign_key=text(top, "code_sign_key", 4096),
-        profile=_profile(root, top, host, preferences, gpus, blocks.get("app_versions")),
+        profile=read_profile(root, blocks, {**top, **host, **preferences}, gpus),
         availability=_availability(blocks, host, preferences),
-        demands={} if refuses_work else demands,
+        demands={} if refuses_work else _demands(top, cards),
         refuses_work=refuses_work,
         reports=reports,
         held=held,
         lists_every_task=others is not None
         and sections.has_every_result
         and len(reports) == len(sections.results),
-        has_trickles=sections.has_trickles,
-    )
-
-
-def _profile(
-    root: Element,
-    top: Leaves,
-    host: Leaves,
-    preferences: Leaves,
-    gpus: list[Gpu],
-    versions: Element | None,
-) -> Profile:
-    platforms = [text(top, "platform_name")]
-    is_anonymous = platforms[0] == ANONYMOUS_PLATFORM
-    if not is_anonymous:
-        for other in root.iterchildren("alt_platform"):
-            platforms.append(text(leaves(other, ("name",)), "name"))
-    cpus = max(1, int(number(host, "p_ncpus", most=MAX_CPUS)))
-    memory = number(host, "m_nbytes") or 64e6
-    busy = number(preferences, "ram_max_used_busy_pct", most=100)
-    idle = number(preferences, "ram_max_used_idle_pct", most=100)
-    return Profile(
-        name=text(host, "domain_name"),
-        client_version=integer(top, "core_client_major_version") * 10000
-        + integer(top, "core_client_minor_version") * 100
-        + integer(top, "core_client_release"),
-        platforms=platforms[:MAX_PLATFORMS],
-        os_name=bytewise_text(host, "os_name"),
-        os_version=bytewise_text(host, "os_version"),
-        cpu_vendor=bytewise_text(host, "p_vendor"),
-        cpu_model=bytewise_text(host, "p_model"),
-        cpu_features=bytewise_text(host, "p_features", 8192),
-        cpus=cpus,
-        usable_cpus=max(
-            1, int(cpus * (number(preferences, "max_ncpus_pct", most=100) or 100) / 100)
-        ),
-        cpu_flops=number(host, "p_fpops"),
-        memory=memory,
-        usable_memory=memory * max(busy, idle) / 100 if busy and idle else memory,
-        gpus=gpus,
-        own_versions=_own_versions(versions) if is_anonymous and versions is not None else [],
+        sticky_files={
+            text(file, "name")
+            for info in root.iterchildren("file_info")
+            if integer(file := leaves(info, ("name", "status")), "status", 1) == 1
+        },
+        trickles=_trickles(sections.trickles),
+        has_trickles=bool(sections.trickles),
     )
 
 
@@ -171,54 +122,18 @@ def _demand(values: Leaves, seconds_tag: str, idle_tag: str) -> Demand | None:
     return Demand(seconds, idle, number(values, "estimated_delay")) if seconds or idle else None
 
 
-def _gpus(coprocs: Element | None) -> tuple[list[Gpu], dict[Resource, Demand]]:
-    gpus: dict[Resource, Gpu] = {}
-    demands = {}
-    for coproc in () if coprocs is None else coprocs.iterchildren(tuple(BY_REQUEST_TAG)):
-        resource, values = BY_REQUEST_TAG[str(coproc.tag)], leaves(coproc, _GPU)
-        # A card declared in cc_config.xml asks for work with a count of 0, and cannot run any.
-        if not (count := int(number(values, "count", most=MAX_GPUS))):
-            continue
-        opencl = leaves(next(coproc.iterchildren("coproc_opencl"), None), _OPENCL)
-        version = _OPENCL_VERSION.match(text(opencl, "opencl_device_version"))
-        opencl_version = int(version[1]) * 100 + int(version[2]) if version else 0
-        has_cuda = resource is Resource.NVIDIA and values.get("have_cuda") != "0"
-        gpus[resource] = Gpu(
-            resource=resource,
-            count=count,
-            model=text(values, "name") or text(values, "model"),
-            # Before 7.24, CUDA's figure stops at 4 GB.
-            memory=max(number(values, "available_ram"), number(opencl, "global_mem_size")),
-            peak_flops=number(values, "peak_flops"),
-            cuda_version=integer(values, "cudaVersion") if has_cuda else 0,
-            compute_capability=integer(values, "major") * 100 + integer(values, "minor"),
-            opencl_version=opencl_version if flag(values, "have_opencl") else None,
-        )
-        if demand := _demand(values, "req_secs", "req_instances"):
-            demands[resource] = demand
-    return list(gpus.values()), demands
+def _demands(top: Leaves, cards: dict[Resource, Leaves]) -> dict[Resource, Demand]:
+    """GPUs come first, and are served first."""
+    demands = {gpu: _demand(values, "req_secs", "req_instances") for gpu, values in cards.items()}
+    # `work_req_seconds` repeats the largest demand on the anonymous platform, GPUs included.
+    cpu_seconds = "cpu_req_secs" if "cpu_req_secs" in top else "work_req_seconds"
+    demands[Resource.CPU] = _demand(top, cpu_seconds, "cpu_req_instances")
+    return {resource: demand for resource, demand in demands.items() if demand}
 
 
-def _own_versions(versions: Element) -> list[OwnVersion]:
-    found = []
-    for version in versions[:MAX_OWN_VERSIONS]:
-        values = leaves(version, _OWN_VERSION)
-        coproc = leaves(version.find("coproc"), ("type", "count"))
-        resource = BY_WIRE_TYPE.get(text(coproc, "type")) if coproc else Resource.CPU
-        if resource:
-            found.append(
-                OwnVersion(
-                    app=text(values, "app_name"),
-                    number=integer(values, "version_num"),
-                    platform=text(values, "platform"),
-                    plan_class=text(values, "plan_class", 63),
-                    resource=resource,
-                    cpus=max(0.01, number(values, "avg_ncpus", most=MAX_CPUS) or 1.0),
-                    gpus=max(0.01, number(coproc, "count", 1.0, MAX_GPUS)) if coproc else 0.0,
-                    flops=number(values, "flops"),
-                )
-            )
-    return found
+def _trickles(messages: list[bytes]) -> list[Trickle]:
+    matches = filter(None, (_TRICKLE.search(message[:MAX_TRICKLE_SIZE]) for message in messages))
+    return [Trickle(m[1].decode(), int(m[2]), free_text(m[3]).rstrip()) for m in matches]
 
 
 def _reports(results: list[Result], held: set[str]) -> list[Report]:

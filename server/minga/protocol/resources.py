@@ -9,6 +9,8 @@ class Resource(StrEnum):
     AMD = "amd"
     INTEL = "intel"
     APPLE = "apple"
+    OTHER = "other"
+    """Any other coprocessor. A host offers one such type at a time."""
 
 
 LABELS = {
@@ -17,6 +19,7 @@ LABELS = {
     Resource.AMD: "AMD GPU",
     Resource.INTEL: "Intel GPU",
     Resource.APPLE: "Apple GPU",
+    Resource.OTHER: "coprocessor",
 }
 WIRE_TYPES = {
     Resource.NVIDIA: "NVIDIA",
@@ -31,5 +34,6 @@ BY_REQUEST_TAG = {
     "coproc_ati": Resource.AMD,
     "coproc_intel_gpu": Resource.INTEL,
     "coproc_apple_gpu": Resource.APPLE,
+    "coproc": Resource.OTHER,
 }
 ANONYMOUS_PLATFORM = "anonymous"

@@ -14,10 +14,12 @@ from minga.protocol.request import MalformedRequestError
 
 MAX_RESULTS = 1000
 """Read from one request. The client repeats the others, as they go unacknowledged."""
+MAX_TRICKLES = 10_000
 
 _ROOT_START, _ROOT_END = b"<scheduler_request>", b"</scheduler_request>"
 _FIRST_RESULT = re.compile(rb"<result>(?=\s*<name>[^<]*</name>\s*<)")
 _BETWEEN_RESULTS = re.compile(rb"</result>\s*<result>")
+_BETWEEN_TRICKLES = re.compile(rb"</msg_from_host>\s*<msg_from_host>")
 _PASTED_FILES = [
     (b"<%s>" % tag, b"</%s>" % tag) for tag in (b"client_opaque", b"job_log", b"time_stats_log")
 ]
@@ -37,7 +39,7 @@ class Sections:
     """The request without its results and free text."""
     results: list[Result]
     has_every_result: bool
-    has_trickles: bool
+    trickles: list[bytes]
 
 
 def split_request(body: bytes) -> Sections:
@@ -63,20 +65,22 @@ def split_request(body: bytes) -> Sections:
         head_end = tail_start = len(body)
 
     trickles_end = body.rfind(b"</msg_from_host>", tail_start)
+    trickles = []
     if trickles_end >= 0:
+        trickles = _BETWEEN_TRICKLES.split(body[tail_start:trickles_end], MAX_TRICKLES)
         tail_start = trickles_end + len(b"</msg_from_host>")
     document = _without_stored_preferences(body[:head_end]) + body[tail_start:]
-    return Sections(document, results, has_every_result, has_trickles=trickles_end >= 0)
+    return Sections(document, results, has_every_result, trickles)
 
 
 def _without_pasted_files(body: bytes) -> bytes:
     for opening, closing in _PASTED_FILES:
-        end = body.rfind(closing)
-        # Followed by the end of a result or a message, the tag is part of that one's text.
-        if end < 0 or body.find(b"</result>", end) >= 0 or body.find(b"</msg_from_host>", end) >= 0:
-            continue
-        if (start := body.rfind(opening, 0, end)) >= 0:
-            body = body[:start] + body[end + len(closing) :]
+        # Before the end of a result or a message, such a tag is part of that one's text.
+        texts_end = max(body.rfind(b"</result>"), 0)
+        end = body.rfind(closing, texts_end)
+        if end >= 0 and body.find(b"</msg_from_host>", end) < 0:
+            start = body.rfind(opening, 0, end)
+            body = body[:start] + body[end + len(closing) :] if start >= 0 else body
     return body
 
 

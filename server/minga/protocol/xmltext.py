@@ -52,6 +52,10 @@ def _escape_value(line: str) -> str:
     return line[:start] + value.replace("<", "&lt;").replace(">", "&gt;") + line[end:]
 
 
+def tag_names(names: str) -> tuple[str, ...]:
+    return tuple(names.split())
+
+
 def leaves(parent: Element | None, tags: tuple[str, ...]) -> Leaves:
     """The text of the named children. lxml passes over the others without a Python object."""
     return {} if parent is None else {leaf.tag: leaf.text for leaf in parent.iterchildren(tags)}
@@ -99,7 +103,12 @@ def log_text(log: bytes) -> str:
         log = before + written.strip(b"\r\n") + after if closed else before + rest
     if b"&#" in log:
         log = _ESCAPED_BYTE.sub(lambda escape: bytes([int(escape[1])]), log)
-    return _decode(log.strip(b"\r\n")).replace("\0", "\\x00")
+    return free_text(log)
+
+
+def free_text(raw: bytes) -> str:
+    """Any bytes, as text that PostgreSQL can store."""
+    return _decode(raw.strip(b"\r\n")).replace("\0", "\\x00")
 
 
 def escape(value: str, limit: int = MAX_TEXT) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from minga.db.states import COUNTING, JobState, TaskState
+from minga.units import counted
 
 MAX_ERRORS = 4
 MAX_TRIES_FOR_EACH_VOLUNTEER = 2
@@ -13,6 +14,7 @@ MAX_TIE_BREAKERS = 4
 MAX_ATTEMPTS = 30
 
 _ERRORS = (TaskState.ERROR, TaskState.INCOMPLETE)
+_COMMITTING = (TaskState.RUNNING, TaskState.RETURNED, TaskState.TIMED_OUT)
 
 
 @dataclass(slots=True)
@@ -30,6 +32,9 @@ class Job:
     state: JobState
     quorum: int
     accepted_attempt: int | None = None
+    binds_from: int = 0
+    """Earlier tasks ran on hosts of a class that the job was released from."""
+    max_attempts: int = MAX_ATTEMPTS
 
 
 @dataclass(slots=True)
@@ -43,6 +48,9 @@ class Decision:
     """How many more tasks to send."""
     barred: list[int] = field(default_factory=list)
     """The volunteers who may not have them."""
+    like_attempt: int | None = None
+    """The task whose version and class they must share, in an app that asks for that."""
+    is_retry: bool = False
 
 
 def advance(job: Job, tasks: Sequence[Task]) -> Decision:
@@ -60,13 +68,19 @@ def advance(job: Job, tasks: Sequence[Task]) -> Decision:
         if accepted := _consensus(returned, job.quorum):
             decision.state, decision.accepted_attempt = JobState.DONE, accepted.attempt
         else:
-            _retry_or_fail(decision, job.quorum, tasks, len(returned))
+            _retry_or_fail(decision, job, tasks)
 
     if decision.state == JobState.DONE:
         right = next(task.answer for task in tasks if task.attempt == decision.accepted_attempt)
         for task in returned:
-            agrees = task.answer == right
-            decision.verdicts[task.attempt] = TaskState.VALID if agrees else TaskState.INVALID
+            if task.answer == right:
+                decision.verdicts[task.attempt] = TaskState.VALID
+            else:
+                # Another class of host may differ without being wrong.
+                is_alike = min(task.attempt, decision.accepted_attempt or 0) >= job.binds_from
+                decision.verdicts[task.attempt] = (
+                    TaskState.INVALID if is_alike else TaskState.UNUSED
+                )
     elif decision.state != JobState.OPEN:
         decision.verdicts |= {task.attempt: TaskState.UNUSED for task in returned}
     return decision
@@ -85,9 +99,11 @@ def _consensus(returned: Sequence[Task], quorum: int) -> Task | None:
     return next(task for task in returned if task.answer == answer)
 
 
-def _retry_or_fail(decision: Decision, quorum: int, tasks: Sequence[Task], returned: int) -> None:
+def _retry_or_fail(decision: Decision, job: Job, tasks: Sequence[Task]) -> None:
     states = [(task, decision.verdicts.get(task.attempt, task.state)) for task in tasks]
-    running = [task for task, state in states if state == TaskState.RUNNING]
+    binding = [(task, state) for task, state in states if task.attempt >= job.binds_from]
+    running = [task for task, state in binding if state == TaskState.RUNNING]
+    quorum, returned = job.quorum, sum(state == TaskState.RETURNED for _, state in binding)
     errors = [task for task, state in states if state in _ERRORS]
 
     failure = None
@@ -95,16 +111,18 @@ def _retry_or_fail(decision: Decision, quorum: int, tasks: Sequence[Task], retur
         failure = f"{len(errors)} tasks ended in errors"
     elif returned >= quorum + MAX_TIE_BREAKERS:
         failure = f"{returned} results came back, and too few of them agree"
-    elif len(tasks) >= MAX_ATTEMPTS:
-        failure = f"{len(tasks)} tasks were sent, and too few came back"
+    elif len(tasks) >= job.max_attempts:
+        failure = f"too few results came back from {counted(len(tasks), 'task')}"
     if failure:
         # Tasks that are still running may yet save the job, and their volunteers' work with it.
-        if not running:
+        if not any(state == TaskState.RUNNING for _, state in states):
             decision.state, decision.failure = JobState.FAILED, failure
         return
 
     if not any(task.is_trusted for task in running):
         decision.copies = max(0, max(quorum, returned + 1) - returned - len(running))
+    decision.like_attempt = next((t.attempt for t, state in binding if state in _COMMITTING), None)
+    decision.is_retry = returned >= quorum or any(state not in COUNTING for _, state in states)
     tries = Counter(
         task.volunteer_id for task, state in states if not (task.is_trusted or state in COUNTING)
     )

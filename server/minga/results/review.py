@@ -4,44 +4,55 @@ Locks are taken in one order: jobs, queue rows, tasks, then the credit lock. Hol
 row keeps the scheduler from adding a task while the decision is made.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Row, text
 
-from minga.credit.claims import Effort
+from minga.credit.claims import SHORTEST_TIME, Effort
 from minga.credit.ledger import Award, Work, settle
 from minga.db.engine import Connection, Engine, brief, is_contention, is_outage
-from minga.db.events import announce_retries
+from minga.db.events import announce_lanes
 from minga.db.rows import Rows, array_text, same
-from minga.db.states import JobState, TaskState
+from minga.db.states import TaskState
+from minga.jobs.lanes import NO_TERMS, Terms
+from minga.jobs.store import narrow_lanes
 from minga.logs import log
 from minga.protocol.names import TaskKey
-from minga.results.lifecycle import Decision, Job, Task, advance
+from minga.results.endings import Ending, end_jobs
+from minga.results.lifecycle import MAX_ATTEMPTS, Job, Task, advance
 from minga.results.reviews import set_aside, take_due
 
+_MAX_OVERRUN = 1000
 _BLAMED = (TaskState.ERROR, TaskState.INCOMPLETE, TaskState.INVALID, TaskState.TIMED_OUT)
 
 _LOCK_JOBS = text("""
-    SELECT job.*, batch.quorum, batch.output_count
+    SELECT job.*, batch.*
     FROM (
-        SELECT id, batch_id, lane_id, state, accepted_attempt, flops FROM jobs
-        WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE
+        SELECT id, batch_id, lane_id, state, accepted_attempt, flops, binds_from, takes_any_host
+        FROM jobs WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE
     ) job CROSS JOIN LATERAL (
-        SELECT quorum, cardinality(outputs) AS output_count FROM batches
+        SELECT quorum, cardinality(outputs) AS output_count, is_broadcast, app.*
+        FROM batches, LATERAL (
+            SELECT manifest -> 'homogeneous_version' = 'true' AS keeps_version,
+                manifest ->> 'homogeneous_redundancy' <> 'off' AS keeps_class,
+                manifest @> '{"reliable_retries": true, "beta": false}' AS retries_reliably
+            FROM apps WHERE id = app_id LIMIT 1
+        ) app
         WHERE id = job.batch_id LIMIT 1
     ) batch
 """)
 _LOCK_QUEUE = text("""
-    SELECT job_id, copies, barred FROM queue WHERE job_id = ANY(:ids) ORDER BY job_id FOR UPDATE
+    SELECT job_id, lane_id, copies, barred FROM queue WHERE job_id = ANY(:ids)
+    ORDER BY job_id FOR UPDATE
 """)
 _LOAD_TASKS = text("""
     SELECT job_id, attempt, host_id, volunteer_id, version_id, state, is_tallied, peak_flops, cpus,
         elapsed_time, cpu_time, date_part('epoch', reported_at - sent_at) AS turnaround,
-        reported_outputs,
+        reported_outputs, host_class, expected_time, gpus,
         (SELECT is_trusted FROM hosts WHERE id = task.host_id) AS is_trusted,
         CASE WHEN state IN ('returned', 'valid') THEN ARRAY(
             SELECT (SELECT md5 || sha256 FROM files WHERE id = file_id) FROM outputs
@@ -67,34 +78,32 @@ _APPLY = text(f"""
     ), dequeued AS (
         DELETE FROM queue WHERE job_id = ANY(:dequeued)
     )
-    INSERT INTO queue (position, {_QUEUED.columns})
-    SELECT nextval('started_positions'), job_id, lane_id, copies, attempts, holder,
+    INSERT INTO queue (position, started_at, {_QUEUED.columns})
+    SELECT nextval('started_positions'), :now, job_id, lane_id, copies, attempts, holder,
         CAST(barred AS integer[])
     FROM {_QUEUED}
-    ON CONFLICT (job_id) DO UPDATE SET (position, copies, attempts, holder, barred) = (
-        excluded.position, excluded.copies, excluded.attempts, excluded.holder, excluded.barred
-    )
+    ON CONFLICT (job_id) DO UPDATE SET
+        (position, started_at, lane_id, copies, attempts, holder, barred) = (
+            excluded.position, excluded.started_at, excluded.lane_id, excluded.copies,
+            excluded.attempts, excluded.holder, excluded.barred
+        )
 """)
-_COUNTS = Rows("ended", "id integer, done bigint, failed bigint")
-_COUNT_ENDED = text(f"""
-    UPDATE batches SET done = batches.done + ended.done, failed = batches.failed + ended.failed
-    FROM {_COUNTS} WHERE {same("batches.id", "ended.id")}
-    RETURNING batches.id, batches.done + batches.failed + batches.cancelled AS last_rank
-""")
-_ENDINGS = Rows("ending", "id bigint, state job_state, attempt smallint, failure text, rank bigint")
-_END_JOBS = text(f"""
-    UPDATE jobs SET state = ending.state, accepted_attempt = ending.attempt,
-        failure = ending.failure, end_rank = ending.rank, ended_at = :now
-    FROM {_ENDINGS} WHERE {same("jobs.id", "ending.id")}
-""")
+
+
+class _Wanted(NamedTuple):
+    job_id: int
+    home_id: int
+    terms: Terms
+    attempts: int
+    copies: int
+    barred: list[int]
 
 
 @dataclass
 class _Changes:
     verdicts: list[tuple[object, ...]] = field(default_factory=list)
-    queued: list[tuple[Any, ...]] = field(default_factory=list)
-    dequeued: list[int] = field(default_factory=list)
-    ended: list[tuple[Row[Any], Decision]] = field(default_factory=list)
+    wanted: list[_Wanted] = field(default_factory=list)
+    ended: list[Ending] = field(default_factory=list)
     awards: list[Award] = field(default_factory=list)
     failures: list[Work] = field(default_factory=list)
 
@@ -144,20 +153,35 @@ async def review(
     changes = _Changes()
     for job in jobs:
         if job.id in tasks:
-            _decide(job, tasks[job.id], queued.get(job.id), changes)
+            _decide(job, tasks[job.id], changes)
 
+    rows = await _queue_rows(connection, changes.wanted, queued)
+    dequeued = list(queued.keys() & tasks.keys() - {want.job_id for want in changes.wanted})
     await connection.execute(
         _APPLY,
-        _VERDICTS.bind(changes.verdicts)
-        | _QUEUED.bind(changes.queued)
-        | {"dequeued": changes.dequeued},
+        _VERDICTS.bind(changes.verdicts) | _QUEUED.bind(rows) | {"dequeued": dequeued, "now": now},
     )
-    if changes.queued:
-        await announce_retries(connection, {lane_id for _, lane_id, *_ in changes.queued})
+    if rows:
+        await announce_lanes(connection, {row[1] for row in rows}, only_retries=True)
     if changes.ended or changes.awards or changes.failures:
         await settle(connection, changes.awards, changes.failures, base_quota, now)
     if changes.ended:
-        await _end_jobs(connection, changes.ended, now)
+        await end_jobs(connection, changes.ended, now)
+
+
+async def _queue_rows(
+    connection: Connection, wanted: list[_Wanted], queued: dict[int, Row[Any]]
+) -> list[tuple[Any, ...]]:
+    """Only those that differ, since a row that is written again loses its place."""
+    narrowings = {(want.home_id, want.terms) for want in wanted if want.terms != NO_TERMS}
+    lane_ids = await narrow_lanes(connection, narrowings) if narrowings else {}
+    rows = []
+    for job_id, home_id, terms, attempts, copies, barred in wanted:
+        lane_id, old = lane_ids.get((home_id, terms), home_id), queued.get(job_id)
+        if not old or (old.lane_id, old.copies, set(old.barred)) != (lane_id, copies, set(barred)):
+            holder = barred[0] if barred else 0
+            rows.append((job_id, lane_id, copies, attempts, holder, array_text(barred)))
+    return rows
 
 
 def _answer(task: Row[Any], output_count: int) -> tuple[str, ...] | None:
@@ -181,11 +205,10 @@ def _work(job: Row[Any], task: Row[Any]) -> Work:
     return Work(key, task.host_id, task.volunteer_id, task.version_id, effort)
 
 
-def _decide(
-    job: Row[Any], tasks: Sequence[Row[Any]], queued: Row[Any] | None, changes: _Changes
-) -> None:
+def _decide(job: Row[Any], tasks: Sequence[Row[Any]], changes: _Changes) -> None:
+    max_attempts = 1 if job.is_broadcast else MAX_ATTEMPTS
     decision = advance(
-        Job(job.state, job.quorum, job.accepted_attempt),
+        Job(job.state, job.quorum, job.accepted_attempt, job.binds_from, max_attempts),
         [
             Task(t.attempt, t.volunteer_id, t.is_trusted, t.state, _answer(t, job.output_count))
             for t in tasks
@@ -203,29 +226,29 @@ def _decide(
                 valid.append(_work(job, task))
     if valid:
         going_rate = next((task.credit for task in tasks if task.credit is not None), None)
-        changes.awards.append(Award(valid, going_rate))
+        # Nothing checks a broadcast's result, so it earns nothing.
+        changes.awards.append(Award(valid, 0.0 if job.is_broadcast else going_rate))
 
     if decision.state != job.state:
-        changes.ended.append((job, decision))
-    copies, barred = decision.copies, decision.barred
-    if not copies and queued:
-        changes.dequeued.append(job.id)
-    elif copies and not (queued and (queued.copies, set(queued.barred)) == (copies, set(barred))):
-        holder, attempts = barred[0] if barred else 0, tasks[-1].attempt + 1
-        changes.queued.append((job.id, job.lane_id, copies, attempts, holder, array_text(barred)))
+        counted = [t for t in tasks if decision.verdicts.get(t.attempt) == TaskState.VALID]
+        changes.ended.append(Ending(job.id, job.batch_id, decision, *_times(counted)))
+    if decision.copies:
+        like = next((task for task in tasks if task.attempt == decision.like_attempt), None)
+        terms = Terms(
+            committed_version=like.version_id if like and job.keeps_version else None,
+            host_class=like.host_class if like and job.keeps_class else None,
+            needs_reliable=decision.is_retry and job.retries_reliably and not job.takes_any_host,
+        )
+        attempts = tasks[-1].attempt + 1
+        wanted = _Wanted(job.id, job.lane_id, terms, attempts, decision.copies, decision.barred)
+        changes.wanted.append(wanted)
 
 
-async def _end_jobs(
-    connection: Connection, ended: Sequence[tuple[Row[Any], Decision]], now: datetime
-) -> None:
-    """Ranks are handed out under the batch's lock, so a reader that follows them misses no job."""
-    done = Counter(job.batch_id for job, decision in ended if decision.state == JobState.DONE)
-    failed = Counter(job.batch_id for job, decision in ended if decision.state == JobState.FAILED)
-    counts = _COUNTS.bind((batch, done[batch], failed[batch]) for batch in sorted(done + failed))
-    ranks = {row.id: row.last_rank for row in await connection.execute(_COUNT_ENDED, counts)}
-    endings = []
-    for job, decision in reversed(ended):
-        rank = ranks[job.batch_id]
-        ranks[job.batch_id] -= 1
-        endings.append((job.id, decision.state, decision.accepted_attempt, decision.failure, rank))
-    await connection.execute(_END_JOBS, _ENDINGS.bind(endings) | {"now": now})
+def _times(tasks: Sequence[Row[Any]]) -> tuple[float, float]:
+    """The device-seconds that were expected, and those that were taken, within reason."""
+    expected = taken = 0.0
+    for task in tasks:
+        devices, seconds = task.gpus or task.cpus, max(task.elapsed_time, SHORTEST_TIME)
+        expected += devices * task.expected_time
+        taken += devices * min(seconds, _MAX_OVERRUN * task.expected_time)
+    return expected, taken

@@ -14,7 +14,7 @@ _TAKE_DUE = text("""
         ORDER BY due_at LIMIT :limit FOR UPDATE SKIP LOCKED
     )) RETURNING job_id
 """)
-_SET_ASIDE = text("""
+_ADD = text("""
     INSERT INTO reviews (job_id, due_at, error) VALUES (:job_id, :due_at, :error)
 """)
 _TIME_OUT = text("""
@@ -39,7 +39,7 @@ async def take_due(connection: Connection, now: datetime, limit: int) -> list[in
 
 async def set_aside(connection: Connection, job_id: int, error: str, now: datetime) -> None:
     due_at = now + SET_ASIDE_FOR
-    await connection.execute(_SET_ASIDE, {"job_id": job_id, "due_at": due_at, "error": error})
+    await connection.execute(_ADD, {"job_id": job_id, "due_at": due_at, "error": error})
 
 
 async def time_out_overdue(connection: Connection, now: datetime, limit: int) -> int:

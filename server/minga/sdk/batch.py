@@ -73,6 +73,10 @@ class Batch:
     def status(self) -> Status:
         return Status.model_validate(self.api.call("GET", "status", params={"batch": self.name}))
 
+    def cancel(self) -> int:
+        """Stop the jobs that have not ended, and return how many there were."""
+        return int(self.api.call("POST", "cancel", params={"batch": self.name}))
+
     def ended(self, after: int = 0) -> Iterator[Job]:
         """The jobs that have ended so far, in that order, without the first `after` of them."""
         while page := self.api.call("GET", "results", params={"batch": self.name, "after": after}):

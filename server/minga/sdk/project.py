@@ -15,7 +15,7 @@ from minga.apps.manifest import Manifest, Published
 from minga.errors import MingaError, suggest
 from minga.files.blobs import blob_of
 from minga.jobs.spec import JobSpec, Submitted
-from minga.jobs.views import HostView, JobView, Status
+from minga.jobs.views import HostView, JobView, PlanClassView, Status, WhyHost, WhyJob
 from minga.sdk.batch import PARALLEL_TRANSFERS, Batch
 from minga.sdk.transport import Transport
 from minga.settings import ProjectFolder
@@ -49,7 +49,12 @@ class Project:
         return Manifest.model_validate(self._api.call("GET", f"apps/{quote(name, safe='')}"))
 
     def submit(
-        self, app: str, jobs: Iterable[Mapping[str, Any]], batch: str | None = None
+        self,
+        app: str,
+        jobs: Iterable[Mapping[str, Any]],
+        batch: str | None = None,
+        *,
+        broadcast: bool = False,
     ) -> Batch:
         """A job gives a path for each input, and may give `name`, `args` and `[job]` settings."""
         inputs = self.app(app).inputs
@@ -65,7 +70,7 @@ class Project:
             answer = self._api.call(
                 "POST",
                 f"apps/{quote(app)}/jobs",
-                params={} if batch is None else {"batch": batch},
+                params={"broadcast": broadcast} | ({} if batch is None else {"batch": batch}),
                 content=iter(partial(lines.read, MB), b""),
             )
         submitted = Submitted.model_validate(answer)
@@ -90,6 +95,34 @@ class Project:
 
     def trust_host(self, host_id: int, *, is_trusted: bool = True) -> None:
         self._api.call("PUT", f"hosts/{host_id}/trusted", json=is_trusted)
+
+    def set(
+        self, subject: str, name: object, changes: Mapping[str, Any], *, venue: str = ""
+    ) -> dict[str, Any]:
+        """Change settings of a "batch", "job", "volunteer" or "host", "preferences" or "scores"."""
+        query = {"name": str(name), "venue": venue}
+        return dict(
+            self._api.call("PATCH", f"settings/{quote(subject)}", params=query, json=dict(changes))
+        )
+
+    def add_plan_classes(self, file: str | Path) -> list[str]:
+        from minga.apps.plan_classes.files import read_plan_classes
+
+        specs = read_plan_classes(Path(file))
+        self._api.call("POST", "plan-classes", json=[spec.model_dump() for spec in specs])
+        return [spec.name for spec in specs]
+
+    def plan_classes(self) -> list[PlanClassView]:
+        return list(map(PlanClassView.model_validate, self._api.call("GET", "plan-classes")))
+
+    def why_host(self, host_id: int) -> WhyHost:
+        return WhyHost.model_validate(self._api.call("GET", f"why/host/{host_id}"))
+
+    def why_job(self, name: str) -> WhyJob:
+        return WhyJob.model_validate(self._api.call("GET", "why/job", params={"name": name}))
+
+    def send_trickle(self, task: str, text: str) -> None:
+        self._api.call("POST", "trickles", params={"task": task}, json=text)
 
     def _upload(self, contents: Mapping[str, Path | bytes]) -> None:
         def put(digest: str) -> None:

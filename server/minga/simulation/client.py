@@ -66,6 +66,9 @@ class SimulatedClient:
             self.host_id, self.seqno = int(reply["hostid"]), 0
         for name in reply.acknowledged:
             self.finished.pop(name, None)
+        for abort in reply.root.iterchildren("result_abort"):
+            if task := self.held.pop(abort.findtext("name", ""), None):
+                self.finished[task.name] = Finished(task, exit_status=202, state=6)
         self.held |= {task.name: task for task in reply.tasks}
         return reply
 

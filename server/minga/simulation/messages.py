@@ -22,6 +22,9 @@ class Machine:
     free_disk: float = 1000 * GB
     gpus: dict[Resource, int] = field(default_factory=dict)
     gpu_active_frac: float = 1.0
+    host_facts: dict[str, object] = field(default_factory=dict)
+    """More leaves for `host_info`, or other values for its own."""
+    extra_xml: str = ""
 
 
 @dataclass
@@ -92,17 +95,18 @@ def write_request(
 ) -> bytes:
     """`wanted` gives the seconds and the idle devices of each resource."""
     seconds, idle = wanted.get(Resource.CPU, (0, 0))
-    host = lines(
-        domain_name=machine.name,
-        host_cpid=cpid,
-        p_ncpus=machine.cpus,
-        p_model="Simulated CPU",
-        p_fpops=machine.cpu_flops,
-        m_nbytes=machine.memory,
-        d_total=2 * machine.free_disk,
-        d_free=machine.free_disk,
-        os_name="Simulated",
-    )
+    facts: dict[str, object] = {
+        "domain_name": machine.name,
+        "host_cpid": cpid,
+        "p_ncpus": machine.cpus,
+        "p_model": "Simulated CPU",
+        "p_fpops": machine.cpu_flops,
+        "m_nbytes": machine.memory,
+        "d_total": 2 * machine.free_disk,
+        "d_free": machine.free_disk,
+        "os_name": "Simulated",
+    }
+    host = lines(**facts | machine.host_facts)
     gpus = "".join(
         _gpu(gpu, count, *wanted.get(gpu, (0, 0))) for gpu, count in machine.gpus.items()
     )
@@ -117,7 +121,7 @@ def write_request(
         + (gpus and block("coprocs", gpus))
     )
     others = "".join(block("other_result", lines(name=name)) for name in held)
-    end = f"{block('other_results', others)}</scheduler_request>\n"
+    end = f"{machine.extra_xml}{block('other_results', others)}</scheduler_request>\n"
     return start.encode() + b"".join(map(_result, finished)) + end.encode()
 
 

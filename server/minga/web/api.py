@@ -21,6 +21,7 @@ from minga.jobs.spec import JobSpec, Label, Submitted
 from minga.jobs.submit import submit
 from minga.jobs.views import EndedJob, HostView, JobView, Status
 from minga.units import GB, MB
+from minga.web import steering
 from minga.web.services import Project
 
 MAX_JSON_SIZE = 16 * MB
@@ -46,6 +47,7 @@ async def _admin(project: Project, bearer: _Bearer) -> int:
 
 
 router = APIRouter(prefix="/api", dependencies=[Depends(_admin)])
+router.include_router(steering.router)
 
 
 @router.post("/files/missing")
@@ -70,7 +72,7 @@ async def put_file(project: Project, request: Request, sha256: Sha256) -> None:
 async def publish_app(project: Project, publication: Publication) -> Published:
     async with project.engine.begin() as connection:
         published = await publish(connection, publication, project.code_sign_key)
-    project.scheduler.feeder.reload_next_time()
+    project.scheduler.feeder.note_change()
     return published
 
 
@@ -87,6 +89,7 @@ async def submit_jobs(
     admin_id: Annotated[int, Depends(_admin)],
     app: Name,
     batch: Label | None = None,
+    broadcast: bool = False,
 ) -> Submitted:
     """Add a job for each line of JSON in the body: all of them, or none."""
     # Spooled first, so that a slow sender holds no transaction open.
@@ -95,8 +98,12 @@ async def submit_jobs(
             spool.write(chunk)
         spool.seek(0)
         async with project.engine.begin() as connection:
-            submitted = await submit(connection, app, batch, admin_id, _read_jobs(spool))
-    project.scheduler.feeder.reload_next_time()
+            specs = _read_jobs(spool)
+            submitted, lane_ids = await submit(
+                connection, app, batch, admin_id, specs, is_broadcast=broadcast
+            )
+    # The announcement may lose the race with a client that calls at once.
+    project.scheduler.feeder.note_change(lane_ids)
     return submitted
 
 

@@ -1,14 +1,18 @@
 """What clients fetch with GET: the project's settings, accounts and files."""
 
 from datetime import UTC, datetime
+from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Request
 from fastapi.responses import FileResponse, Response
 
 from minga.accounts import volunteers
+from minga.actions import account_managers
 from minga.apps.store import platforms_served
 from minga.files.links import DOWNLOAD_PATH
 from minga.protocol import accounts
+from minga.protocol.accounts import AccountError, AccountFault
+from minga.units import KB
 from minga.web.services import Project
 
 router = APIRouter(include_in_schema=False)
@@ -54,7 +58,7 @@ async def create_account(
 async def lookup_account(project: Project, email_addr: str = "", passwd_hash: str = "") -> Response:
     if not passwd_hash:
         await volunteers.by_email(project.engine, email_addr)
-        return Xml(accounts.render_account_exists())
+        return Xml(accounts.render_success("account_out"))
     volunteer = await volunteers.log_in(project.engine, email_addr, passwd_hash)
     return Xml(accounts.render_key(volunteer.account_key))
 
@@ -66,6 +70,25 @@ async def account_info(project: Project, account_key: str = "") -> Response:
     return Xml(
         accounts.render_account_info(who.id, who.name, who.weak_key, who.public_cpid, created_at)
     )
+
+
+@router.api_route("/am_set_info.php", methods=["GET", "POST"], max_body_size=256 * KB)
+async def set_account_info(project: Project, request: Request) -> Response:
+    given = {**request.query_params, **dict(parse_qsl((await request.body()).decode("latin-1")))}
+    who = await volunteers.by_account_key(project.engine, given.pop("account_key", ""))
+    if given.keys() != {"project_prefs"}:
+        raise AccountError(AccountFault.GENERAL, "Only project_prefs can be set here.")
+    await account_managers.set_project_preferences(project.engine, who.id, given["project_prefs"])
+    return Xml(accounts.render_success("am_set_info_reply"))
+
+
+@router.get("/am_set_host_info.php")
+async def set_host_info(
+    project: Project, account_key: str = "", hostid: str = "", venue: str = ""
+) -> Response:
+    who = await volunteers.by_account_key(project.engine, account_key)
+    await account_managers.set_venue(project.engine, who.id, hostid, venue)
+    return Xml(accounts.render_success("am_set_host_info_reply"))
 
 
 @router.api_route(f"/{DOWNLOAD_PATH}/{{seal}}/{{sha256}}", methods=["GET", "HEAD"])

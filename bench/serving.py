@@ -1,0 +1,60 @@
+"""A throw-away project for a benchmark, with its whole server side on one core. Linux only."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from minga import Project
+from minga.actions.init import create_project
+from minga.sdk.transport import patiently
+from minga.settings import Limits, ProjectFolder
+
+SERVER_CPU, LOAD_CPU = 0, 1
+
+
+def pinned(cpu: int, *command: object) -> list[str]:
+    return ["taskset", "--cpu-list", str(cpu), sys.executable, *map(str, command)]
+
+
+@dataclass
+class Served:
+    scratch: Path
+    folder: ProjectFolder
+    project: Project
+    pid: int
+    """Of `minga up`."""
+
+    def add_app(self, name: str, versions: Iterable[str], settings: str = "") -> None:
+        for version in versions:
+            (self.scratch / name / "1.0" / version).mkdir(parents=True)
+            (self.scratch / name / "1.0" / version / "program").write_text("API_VERSION_7.20.5")
+        (self.scratch / name / "app.toml").write_text(f'name = "{name}"\n{settings}')
+        self.project.add_app(self.scratch / name, self.folder.signing_key)
+
+
+@contextmanager
+def serving() -> Iterator[Served]:
+    """`minga up --role web`, with `[limits]` zeroed."""
+    for name in [name for name in os.environ if name.startswith("MINGA_")]:
+        del os.environ[name]
+    os.environ.update({f"MINGA_LIMITS__{name.upper()}": "0" for name in Limits.model_fields})
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        url = f"http://127.0.0.1:{probe.getsockname()[1]}/"
+    with tempfile.TemporaryDirectory(prefix="minga-bench-") as scratch:
+        folder = ProjectFolder(Path(scratch) / "project")
+        create_project(folder.root, {"name": "Bench", "url": url}, "admin@minga.invalid")
+        command = pinned(SERVER_CPU, "-m", "minga", "up", "--role", "web")
+        server = subprocess.Popen(command, cwd=folder.root)
+        try:
+            project = Project(url, folder.admin_token.read_text())
+            patiently(project.status)
+            yield Served(Path(scratch), folder, project, server.pid)
+        finally:
+            server.terminate()
+            server.wait()

@@ -1,0 +1,190 @@
+"""What an admin can change while jobs wait. Each function returns the settings as they then are.
+
+A value of None clears a setting.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+from sqlalchemy import Row, select, update
+
+from minga.accounts.preferences import DEFAULTS, Venue, read_preferences, write_preferences
+from minga.actions.jobs import find_job
+from minga.actions.status import find_batch
+from minga.apps.manifest import Placement, Strict, Weight, show_version
+from minga.db.engine import Connection
+from minga.db.events import announce_change
+from minga.db.states import JobState
+from minga.db.tables import apps, batches, hosts, jobs, lanes, project, queue, volunteers
+from minga.dispatch.policy import Scores
+from minga.errors import MingaError, NotFoundError, describe, suggest
+from minga.jobs.lanes import Needs, Terms, read_terms
+from minga.jobs.placement import check_terms
+from minga.jobs.store import open_lanes
+from minga.results.review import review
+from minga.settings import Limits
+
+Changes = Mapping[str, Any]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _BatchSettings(Placement):
+    weight: Weight = 1
+
+
+class _VolunteerSettings(Strict):
+    weight: Weight = 1
+    team: Annotated[str, Field(max_length=100, pattern=r"^[^\x00]+$")] | None = None
+
+
+class _HostSettings(Strict):
+    venue: Venue = ""
+
+
+def _changed(model: type[Model], current: Changes, changes: Changes) -> Model:
+    for key in changes.keys() - model.model_fields.keys():
+        raise MingaError(f"there is no setting {key!r} here; {suggest(key, model.model_fields)}")
+    merged = {key: value for key, value in {**current, **changes}.items() if value is not None}
+    try:
+        return model.model_validate(merged)
+    except ValidationError as error:
+        raise MingaError(describe(error.errors())) from None
+
+
+def _placement(terms: Terms) -> dict[str, Any]:
+    return {name: getattr(terms, name) for name in Placement.model_fields}
+
+
+def _shown(placement: Placement) -> dict[str, Any]:
+    version = placement.version and show_version(placement.version)
+    return placement.model_dump(mode="json") | {"version": version}
+
+
+async def _volunteer(connection: Connection, who: str) -> Row[Any]:
+    is_id = who.isascii() and who.isdigit() and len(who) < 10
+    named = volunteers.c.id == int(who) if is_id else volunteers.c.email == who.strip().lower()
+    query = select(volunteers).where(named).with_for_update(key_share=True)
+    if row := (await connection.execute(query)).first():
+        return row
+    raise NotFoundError(f"no volunteer has the id or email address {who!r}")
+
+
+async def _with_volunteer_id(connection: Connection, changes: Changes) -> Changes:
+    if "@" in str(who := changes.get("volunteer")):
+        return {**changes, "volunteer": (await _volunteer(connection, str(who))).id}
+    return changes
+
+
+async def steer_batch(connection: Connection, name: str, changes: Changes) -> Changes:
+    is_it = batches.c.id == await find_batch(connection, name)
+    query = select(batches).where(is_it).with_for_update(key_share=True)
+    batch = (await connection.execute(query)).one()
+    current = _placement(read_terms(batch.terms)) | {"weight": batch.weight}
+    settings = _changed(_BatchSettings, current, await _with_volunteer_id(connection, changes))
+    terms = Terms(**settings.model_dump(exclude={"weight"}))
+    await check_terms(connection, batch.app_id, terms)
+    await connection.execute(
+        update(batches).where(is_it).values(weight=settings.weight, terms=terms.text())
+    )
+    await announce_change(connection)
+    return _shown(settings)
+
+
+async def steer_job(
+    connection: Connection, name: str, changes: Changes, limits: Limits, now: datetime
+) -> Changes:
+    is_it = jobs.c.id == (await find_job(connection, name)).id
+    job = (
+        await connection.execute(select(jobs).where(is_it).with_for_update(key_share=True))
+    ).one()
+    if job.state != JobState.OPEN:
+        raise MingaError(f"the job is {job.state.value}, so it can no longer be placed")
+    home = select(lanes.c.terms, batches.c.app_id).join(batches).where(lanes.c.id == job.lane_id)
+    text, app_id = (await connection.execute(home)).one()
+    terms = read_terms(text)
+    settings = _changed(Placement, _placement(terms), await _with_volunteer_id(connection, changes))
+    if changes:
+        terms = terms._replace(**settings.model_dump(), is_placed=True)
+        await check_terms(connection, app_id, terms)
+        needs = Needs(job.flops, job.memory, job.disk, job.deadline)
+        opened = await open_lanes(connection, job.batch_id, {(needs.bucket(), terms.text()): needs})
+        [lane_id] = opened.values()
+        await connection.execute(update(jobs).where(is_it).values(lane_id=lane_id))
+        await connection.execute(
+            update(queue).where(queue.c.job_id == job.id).values(lane_id=lane_id)
+        )
+        # A started job may belong in a narrower lane, which the life cycle knows best.
+        await review(connection, [job.id], limits.daily_quota, now)
+        await announce_change(connection)
+    return _shown(settings)
+
+
+async def steer_volunteer(connection: Connection, who: str, changes: Changes) -> Changes:
+    volunteer = await _volunteer(connection, who)
+    current = {"weight": volunteer.weight, "team": volunteer.team}
+    settings = _changed(_VolunteerSettings, current, changes).model_dump()
+    await connection.execute(
+        update(volunteers).where(volunteers.c.id == volunteer.id).values(settings)
+    )
+    await announce_change(connection)
+    return settings
+
+
+async def steer_preferences(
+    connection: Connection, who: str, venue: str, changes: Changes
+) -> Changes:
+    """A new venue starts as a copy of the default one. `options.NAME` sets one option."""
+    volunteer = await _volunteer(connection, who)
+    by_venue = dict(read_preferences(volunteer.preferences))
+    current = (by_venue.get(venue) or by_venue.get("", DEFAULTS)).model_dump()
+    plain = {}
+    for key, value in changes.items():
+        if not key.startswith("options."):
+            plain[key] = value
+        elif value is None:
+            current["options"].pop(key.removeprefix("options."), None)
+        else:
+            current["options"][key.removeprefix("options.")] = str(value)
+    by_venue[venue] = preferences = _changed(type(DEFAULTS), current, plain)
+    known = set(await connection.scalars(select(apps.c.name)))
+    for app in set(preferences.apps) - known if "apps" in changes else ():
+        raise MingaError(f"there is no app {app!r}; {suggest(app, known)}")
+    if changes:
+        await save_preferences(connection, volunteer.id, by_venue)
+    return preferences.model_dump(mode="json")
+
+
+async def save_preferences(
+    connection: Connection, volunteer_id: int, by_venue: dict[str, Any]
+) -> None:
+    try:
+        stored = write_preferences(by_venue)
+    except ValidationError as error:
+        raise MingaError(describe(error.errors())) from None
+    change = update(volunteers).where(volunteers.c.id == volunteer_id)
+    await connection.execute(change.values(preferences=stored))
+
+
+async def steer_host(
+    connection: Connection, host_id: str, changes: Changes, owner_id: int | None = None
+) -> Changes:
+    is_number = host_id.isascii() and host_id.isdigit() and len(host_id) < 10
+    is_it = hosts.c.id == (int(host_id) if is_number else 0)
+    host = (await connection.execute(select(hosts).where(is_it))).first()
+    if not host or owner_id not in (None, host.volunteer_id):
+        raise NotFoundError(f"there is no host with the id {host_id!r}")
+    settings = _changed(_HostSettings, {"venue": host.venue}, changes).model_dump()
+    await connection.execute(update(hosts).where(is_it).values(settings))
+    return settings
+
+
+async def steer_scores(connection: Connection, changes: Changes) -> Changes:
+    current = (await connection.execute(select(project.c.scores).with_for_update())).scalar_one()
+    scores = _changed(Scores, current, changes)
+    await connection.execute(
+        update(project).values(scores=scores.model_dump(exclude_defaults=True))
+    )
+    await announce_change(connection)
+    return scores.model_dump()

@@ -1,0 +1,127 @@
+"""The commands that steer and explain dispatch."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from minga.cli.output import Json, harmless, print_json, print_table, settings_from
+from minga.errors import MingaError
+from minga.jobs.views import Reason
+from minga.protocol.resources import LABELS, Resource
+from minga.sdk.project import Project
+from minga.units import counted
+
+commands = typer.Typer()
+class_commands = typer.Typer(help="Load and list plan classes.", no_args_is_help=True)
+why_commands = typer.Typer(help="Ask the planner why, without sending.", no_args_is_help=True)
+commands.add_typer(class_commands, name="plan-class")
+commands.add_typer(why_commands, name="why")
+
+
+@commands.command("set")
+def change(
+    subject: Literal["batch", "job", "volunteer", "preferences", "host", "scores"],
+    words: Annotated[list[str] | None, typer.Argument(metavar="[NAME] [KEY=VALUE]...")] = None,
+    venue: Annotated[str, typer.Option(help="For preferences.")] = "",
+    as_json: Json = False,
+) -> None:
+    """Change weights, priorities, placement or preferences, and show them. KEY= clears one."""
+    pairs = list(words or [])
+    if subject != "scores" and not pairs:
+        raise MingaError(f"say which, as in `minga set {subject} NAME KEY=VALUE`")
+    name = "" if subject == "scores" else pairs.pop(0)
+    settings = Project().set(subject, name, settings_from(pairs), venue=venue)
+    if as_json:
+        return print_json(settings)
+    for key, value in settings.items():
+        print(harmless(f"{key} = {_plain(value)}"))
+    if subject in ("batch", "job") and (settings["host"] or settings["volunteer"]):
+        print("\nOne volunteer cannot make a quorum. Above 1, the host must be trusted to finish.")
+    return None
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, dict):
+        value = [f"{key}={item}" for key, item in value.items()]
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    if isinstance(value, float):
+        return f"{value:g}"
+    return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
+
+
+@commands.command()
+def cancel(batch: str, as_json: Json = False) -> None:
+    """Stop a batch. Jobs that are done keep their results, and hosts abort the rest."""
+    count = Project().batch(batch).cancel()
+    if as_json:
+        print_json({"cancelled": count})
+    else:
+        print(f"Cancelled {counted(count, 'job')}")
+
+
+@commands.command()
+def trickle(task: str, text: str) -> None:
+    """Send a message to a running task, at its host's next call."""
+    Project().send_trickle(task, text)
+    print(f"The message waits for the host of {task}")
+
+
+@class_commands.command("add")
+def add_classes(file: Path, as_json: Json = False) -> None:
+    """Check a plan_class_spec.xml, and load all of its classes or none."""
+    names = Project().add_plan_classes(file)
+    if as_json:
+        print_json(names)
+    else:
+        print(f"Loaded {', '.join(names)}")
+
+
+@class_commands.command("list")
+def list_classes(as_json: Json = False) -> None:
+    """List the plan classes that versions can use."""
+    classes = Project().plan_classes()
+    if as_json:
+        return print_json(classes)
+    rows = ([c.name, c.resource, "built in" if c.is_built_in else "loaded"] for c in classes)
+    return print_table(["name", "resource", "origin"], rows)
+
+
+def _print_reason(label: str, reason: Reason) -> None:
+    print(harmless(f"{label}\n  Told: {reason.message}\n  Help: {reason.remedy}"))
+
+
+@why_commands.command("host")
+def why_host(host_id: int, as_json: Json = False) -> None:
+    """What this host would get if it asked now, and what stops it getting more."""
+    why = Project().why_host(host_id)
+    if as_json:
+        return print_json(why)
+    seen = f"{why.seen_at.astimezone():%Y-%m-%d %H:%M}"
+    print(
+        harmless(
+            f"Host {why.id} ({why.name}) holds {counted(why.tasks_held, 'task')}; last call {seen}."
+        )
+    )
+    for each in why.resources:
+        label = f"\n{LABELS[Resource(each.resource)]}: would get {counted(each.would_get, 'task')}"
+        if each.reason:
+            _print_reason(f"{label}, stopped by the rule {each.reason.rule}", each.reason)
+        else:
+            print(f"{label}, which fills it")
+    return None
+
+
+@why_commands.command("job")
+def why_job(name: str, as_json: Json = False) -> None:
+    """Why this job is not done: which rule stops how many of the active hosts."""
+    why = Project().why_job(name)
+    if as_json:
+        return print_json(why)
+    print(f"{why.name}: {why.summary}")
+    if why.hosts_tried:
+        print(f"{why.hosts_able:,} of {counted(why.hosts_tried, 'active host')} could take it.")
+    for reason in why.reasons:
+        _print_reason(f"\nThe rule {reason.rule} stops {counted(reason.hosts, 'host')}", reason)
+    return None

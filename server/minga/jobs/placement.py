@@ -1,0 +1,27 @@
+"""Checks that a placement names things that exist."""
+
+from sqlalchemy import exists, select
+
+from minga.apps.store import require_versions
+from minga.db.engine import Connection
+from minga.db.tables import hosts, volunteers
+from minga.errors import MingaError
+from minga.jobs.lanes import Terms
+from minga.protocol.resources import Resource
+
+
+async def check_terms(connection: Connection, app_id: int, terms: Terms) -> None:
+    for kind, column, value in (
+        ("host", hosts.c.id, terms.host),
+        ("volunteer", volunteers.c.id, terms.volunteer),
+        ("team", volunteers.c.team, terms.team),
+    ):
+        if value and not await connection.scalar(select(exists().where(column == value))):
+            raise MingaError(f"there is no {kind} {value!r}; `minga host list --json` shows them")
+    if terms.version:
+        await require_versions(connection, app_id, {terms.version})
+    is_on_cpu = terms.resource == Resource.CPU
+    if terms.resource and terms.gpus is not None and (terms.gpus > 0) == is_on_cpu:
+        raise MingaError(
+            f"gpus = {terms.gpus:g} rules out the resource {terms.resource}; change one"
+        )

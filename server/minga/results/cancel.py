@@ -1,0 +1,44 @@
+"""Ends a batch's open jobs. Hosts hear of it at their next call."""
+
+from datetime import datetime
+
+from sqlalchemy import text
+
+from minga.db.engine import Connection
+from minga.db.events import announce_change
+
+_DROP_BROADCASTS = text("""
+    DELETE FROM broadcasts WHERE lane_id IN (SELECT id FROM lanes WHERE batch_id = :batch_id)
+""")
+# The same order of locks as a review: jobs, queue rows, then the batch.
+_LOCK_JOBS = text("""
+    CREATE TEMPORARY TABLE cancelling ON COMMIT DROP AS
+    SELECT id, row_number() OVER () AS number FROM (
+        SELECT id FROM jobs WHERE batch_id = :batch_id AND end_rank IS NULL
+        ORDER BY id FOR NO KEY UPDATE
+    ) locked
+""")
+_DEQUEUE = text("DELETE FROM queue USING cancelling WHERE job_id = cancelling.id")
+_END = text("""
+    WITH batch AS (
+        UPDATE batches SET cancelled = cancelled + :count WHERE id = :batch_id
+        RETURNING done + failed + cancelled - :count AS last_rank
+    ), judged AS (
+        INSERT INTO reviews (job_id, due_at)
+        SELECT job_id, :now FROM tasks JOIN cancelling ON id = job_id WHERE state = 'returned'
+    )
+    UPDATE jobs SET state = 'cancelled', end_rank = last_rank + number, ended_at = :now
+    FROM cancelling, batch WHERE jobs.id = cancelling.id
+""")
+
+
+async def cancel_batch(connection: Connection, batch_id: int, now: datetime) -> int:
+    """Return how many jobs were cancelled. Those that had ended keep their results."""
+    batch = {"batch_id": batch_id}
+    await connection.execute(_DROP_BROADCASTS, batch)
+    count = (await connection.execute(_LOCK_JOBS, batch)).rowcount
+    await connection.execute(text("ANALYZE cancelling"))
+    await connection.execute(_DEQUEUE)
+    await connection.execute(_END, batch | {"count": count, "now": now})
+    await announce_change(connection)
+    return count
