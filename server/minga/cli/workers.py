@@ -33,7 +33,7 @@ def _prepare(root: Path) -> ProjectFolder:
 def _calm_the_collector() -> None:
     """A call makes thousands of objects and hardly a cycle, so collections find little."""
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(5000)
 
 
 def serve_web(root: Path, listener: socket.socket, identity: Identity) -> None:

@@ -29,7 +29,6 @@ port = 5432
 shared_buffers = 512MB
 max_wal_size = 4GB
 checkpoint_timeout = 15min
-autovacuum_naptime = 10s
 log_checkpoints = off
 """
 
