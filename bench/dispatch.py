@@ -19,8 +19,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from fleet_load import core_busy_seconds
-from serving import LOAD_CPU, SERVER_CPU, Served, pinned, serving
+from serving import LOAD_CPU, Served, pinned, serving, wait_for_quiet
 from sqlalchemy import text
 
 from minga.db.engine import open_engine
@@ -64,15 +63,6 @@ def long_transaction(folder: ProjectFolder) -> Iterator[None]:
     finally:
         end.set()
         holder.join()
-
-
-def wait_for_quiet() -> None:
-    """Let one server's housekeeping finish, so that it does not run in the other's turn."""
-    for _ in range(60):
-        before = core_busy_seconds()[f"cpu{SERVER_CPU}"]
-        time.sleep(2)
-        if core_busy_seconds()[f"cpu{SERVER_CPU}"] - before < 0.2:
-            return
 
 
 def run_load(url: str, state: Path, args: argparse.Namespace) -> Report:

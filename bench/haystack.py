@@ -10,7 +10,7 @@ from collections.abc import Callable
 from random import Random
 from statistics import median
 
-from serving import LOAD_CPU, Served, serving
+from serving import LOAD_CPU, Served, serving, wait_for_quiet
 from sqlalchemy import text
 
 from minga.cli.database import with_database
@@ -40,7 +40,9 @@ def start_every_job(served: Served, holder: int, terms: Terms | None = None) -> 
 
     async def update(engine: Engine) -> None:
         async with engine.begin() as connection:
-            [lane_id] = (await narrow_lanes(connection, [(1, terms)])).values() if terms else [1]
+            lane_id = (await connection.execute(text("SELECT max(id) FROM lanes"))).scalar_one()
+            if terms:
+                [lane_id] = (await narrow_lanes(connection, [(lane_id, terms)])).values()
             await connection.execute(
                 text(f"""
                     UPDATE queue SET position = nextval('started_positions'), lane_id = {lane_id},
@@ -120,11 +122,13 @@ def measure(haystack: Callable[[Served, int], None] | None, jobs: int) -> list[f
         url = served.folder.settings.url
         key = create_account(url, "caller", "caller@example.org")
         client = SimulatedClient(url, key, Machine(memory=HOST_MEMORY))
+        submit(served, 1, batch="warm-up")
+        client.finish(Finished(client.call(cpu=1).tasks[0]), {})
+        served.project.batch("warm-up").cancel()
         client.call(cpu=1)
         if haystack:
             haystack(served, jobs)
-        # A call that finds nothing, as such a host makes all day.
-        client.call(cpu=1)
+        wait_for_quiet()
         return find_needles(served, client)
 
 

@@ -5,10 +5,13 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from fleet_load import core_busy_seconds
 
 from minga import Project
 from minga.actions.init import create_project
@@ -20,6 +23,15 @@ SERVER_CPU, LOAD_CPU = 0, 1
 
 def pinned(cpu: int, *command: object) -> list[str]:
     return ["taskset", "--cpu-list", str(cpu), sys.executable, *map(str, command)]
+
+
+def wait_for_quiet() -> None:
+    """Let a server's housekeeping finish, so that it does not run in the next measurement."""
+    for _ in range(60):
+        before = core_busy_seconds()[f"cpu{SERVER_CPU}"]
+        time.sleep(2)
+        if core_busy_seconds()[f"cpu{SERVER_CPU}"] - before < 0.2:
+            return
 
 
 @dataclass

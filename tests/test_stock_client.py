@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from minga.protocol.request_parser import parse_request
 from minga.units import MB
 from tests.support.processes import Commands, free_port, require_program
 from tests.support.server import LINUX, eventually, write_app
@@ -148,3 +149,27 @@ def test_suspend_resume_and_abort_reach_the_program_and_its_children(world, tmp_
     eventually(lambda: world.minga.json("status")["jobs"]["waiting"] == 1, 60, every=1)
     [reported] = world.minga.json("job", task)["tasks"]
     assert (reported["state"], reported["exit_status"]) == ("aborted", 203)
+
+
+def test_a_client_takes_special_work_and_drops_it_when_cancelled(world, tmp_path):
+    world = world()
+    minga, waiting = world.minga, "#!/bin/sh\nsleep 600\n"
+    light = "inputs = []\nnon_cpu_intensive = true"
+    minga("app", "add", write_app(tmp_path / "light", name="light", toml=light, program=waiting))
+    wide = 'sticky = ["in"]\n[job]\ncpus = 2\nkeywords = [3, 9]'
+    minga("app", "add", write_app(tmp_path / "wide", toml=wide, program=waiting))
+    world.submit([("wide", "")])
+    (tmp_path / "light.csv").write_text("name\nsensor\nspare\n")
+    minga("submit", "light", "--table", tmp_path / "light.csv")
+    client = world.client("admin")
+    client.attach(world.admin["weak_key"])
+
+    eventually(lambda: client.log.count("Starting task") == 2, 90)
+    assert "resources: 2 CPUs" in client.command("--get_tasks")
+    minga("cancel", "b")
+    client.update()
+    eventually(lambda: minga.json("job", "wide")["tasks"][0]["exit_status"] == 202, 60, every=1)
+
+    eventually(lambda: [name[:6] for name in client.tasks()] == ["sensor"], every=1)
+    [request] = client.folder.glob("sched_request_*.xml")
+    assert parse_request(request.read_bytes()).sticky_files

@@ -11,6 +11,7 @@ from tests.support.server import compute
     "table",
     [
         "name,in,args\na,x.txt,007 1e5\n",
+        "```csv\nname,in,args\na,x.txt,007 1e5\n```\n",
         ",name,in,args\n0,a,x.txt,007 1e5\n",
         "\ufeffName;IN ;Args\r\n\r\na; x.txt;007 1e5\r\n;;\r\n",
         'My jobs, by name\n\nname\tin\targs\t\na\t"x.txt"\t007 1e5\t\n',

@@ -3,9 +3,10 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from minga.credit.scale_store import update_scales
-from minga.db.engine import Engine
+from minga.db.engine import Connection, Engine
 from minga.dispatch.census import take_census
 from minga.jobs.store import tidy_lanes
 from minga.results.release import release_stuck
@@ -16,52 +17,42 @@ from minga.units import HOUR, MINUTE
 
 PASS_SIZE = 500
 
+Pass = Callable[[Engine, Settings, datetime], Awaitable[int]]
+"""Returns how many things it dealt with."""
+
 
 @dataclass(frozen=True)
 class Duty:
-    run: Callable[[Engine, Settings, datetime], Awaitable[int]]
-    """Returns how many things it dealt with."""
+    run: Pass
     counts: str
     interval: float
     has_backlog: bool = False
     """A full pass means that more is waiting."""
 
 
-async def _feeder(engine: Engine, _: Settings, now: datetime) -> int:
-    async with engine.begin() as connection:
-        return await tidy_lanes(connection)
-
-
-async def _deadlines(engine: Engine, _: Settings, now: datetime) -> int:
-    async with engine.begin() as connection:
-        return await time_out_overdue(connection, now, PASS_SIZE)
-
-
 async def _credit(engine: Engine, settings: Settings, now: datetime) -> int:
     return await review_due_jobs(engine, settings.limits.daily_quota, now, PASS_SIZE)
 
 
-async def _scales(engine: Engine, _: Settings, now: datetime) -> int:
-    async with engine.begin() as connection:
-        return await update_scales(connection)
+def _in_transaction(work: Callable[[Connection, datetime], Awaitable[int]]) -> Pass:
+    async def run(engine: Engine, _: Settings, now: datetime) -> int:
+        async with engine.begin() as connection:
+            return await work(connection, now)
+
+    return run
 
 
-async def _release(engine: Engine, _: Settings, now: datetime) -> int:
-    async with engine.begin() as connection:
-        return await release_stuck(connection, now, PASS_SIZE)
-
-
-async def _census(engine: Engine, _: Settings, now: datetime) -> int:
-    async with engine.begin() as connection:
-        return await take_census(connection, now)
-
+_deadlines = _in_transaction(partial(time_out_overdue, limit=PASS_SIZE))
+_release = _in_transaction(partial(release_stuck, limit=PASS_SIZE))
+_feeder = _in_transaction(lambda connection, _: tidy_lanes(connection))
+_scales = _in_transaction(lambda connection, _: update_scales(connection))
 
 DUTIES = {
-    "feeder": Duty(_feeder, "lanes dropped", MINUTE),
-    "deadlines": Duty(_deadlines, "tasks timed out", 5, has_backlog=True),
     # Scheduler calls send no NOTIFY, which would serialise their commits, so this one polls.
     "credit": Duty(_credit, "changes reviewed", 0.2, has_backlog=True),
+    "deadlines": Duty(_deadlines, "tasks timed out", 5, has_backlog=True),
     "release": Duty(_release, "jobs released", MINUTE, has_backlog=True),
-    "census": Duty(_census, "apps sized", HOUR),
+    "feeder": Duty(_feeder, "lanes dropped", MINUTE),
     "scales": Duty(_scales, "versions scaled", 10 * MINUTE),
+    "census": Duty(_in_transaction(take_census), "apps sized", HOUR),
 }

@@ -92,7 +92,8 @@ def _find_header(lines: list[str], keys: dict[str, str]) -> tuple[int, str]:
 def _csv_rows(file: TextIO, keys: dict[str, str]) -> Iterator[Job]:
     start = list(islice(file, _MAX_TITLE_LINES))
     skipped, separator = _find_header(start, keys)
-    lines = chain(start[skipped:], file)
+    # A table that was copied from a page may end in a Markdown fence.
+    lines = ("" if line.strip() == "```" else line for line in chain(start[skipped:], file))
     rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         yield from _by_heading(((skipped + rows.line_num, cells) for cells in rows), keys)
