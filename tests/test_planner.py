@@ -1,6 +1,7 @@
 """The dispatch rules, with no database."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import permutations
 from random import Random
 
@@ -504,3 +505,43 @@ def test_no_run_of_replies_breaks_a_limit_a_preference_or_a_plan_class(seed):
                 )
                 assert work <= 3 * DAY * caller.devices(resource) * 1.0001
     assert total > 50
+
+
+@pytest.mark.parametrize("earlier", [{"host": 1}, {"priority": 5}])
+def test_a_batch_that_did_not_compete_skews_no_later_share(earlier):
+    world = World()
+    app = world.app("")
+    world.lane(app)
+    shares_of_time(world)
+    other = world.lane(app, **earlier)
+    shares_of_time(world, calls=1 if "host" in earlier else 500)
+    world.lanes.remove(other)
+    world.lane(app)
+    assert shares_of_time(world, calls=200) == pytest.approx([0.5, 0.5], rel=0.05)
+
+
+def test_a_batch_that_packs_badly_still_gets_its_share():
+    world = World()
+    app = world.app("")
+    world.lane(app, cpus=3, weight=3), world.lane(app, cpus=4)
+    assert shares_of_time(world) == pytest.approx([0.75, 0.25], rel=0.05)
+
+
+def test_a_lane_that_is_reloaded_during_a_call_goes_on_serving_it():
+    world = World()
+    lane = world.lane(world.app(""))
+    board, stock = world.board(), PaperStock()
+    stock.charge = lambda *_: board.replace([lane.id], [replace(lane)])
+    assert len(world.plan(host(28 * DAY), stock, board).new) == 256
+
+
+def test_a_jobs_own_cores_cannot_stretch_a_class_past_the_hosts_memory():
+    world = World()
+    world.lane(world.app(PlanClassSpec(name="x", max_threads=8, mem_usage_per_cpu_mb=2048)), cpus=8)
+    assert world.refusal(host(facts=profile(usable_memory=4 * GB)))[:5] == (
+        Rule.MEMORY,
+        CPU,
+        "app",
+        16 * GB,
+        4 * GB,
+    )

@@ -153,7 +153,7 @@ def test_a_mistaken_setting_is_named(server):
         ("batch", "b", {"wieght": 2}, "did you mean 'weight'"),
         ("batch", "b", {"weight": 0}, "weight"),
         ("batch", "b", {"host": 9}, "there is no host 9"),
-        ("job", "job0", {"version": "2.0"}, "no version 2.00; it has 1.00"),
+        ("job", "job0", {"version": "2.0"}, "version 2.00, and the app has 1.00"),
         ("job", "job0", {"resource": "cpu", "gpus": 1}, "rules out"),
         ("preferences", "1", {"apps": "uper"}, "did you mean 'upper'"),
         ("volunteer", "x@example.org", {}, "no volunteer"),
@@ -220,7 +220,9 @@ def test_a_broadcast_runs_once_on_each_matching_host_until_cancelled(server, tmp
         "probe-host2": "failed",
     }
     assert (tmp_path / "out/probe-host1/out").read_bytes() == b"a"
+    assert batch.status().batches[0].is_broadcasting
     assert batch.cancel() == 1
+    assert not batch.status().batches[0].is_broadcasting
     assert server.client().call(cpu=2).tasks == []
 
 
@@ -323,3 +325,34 @@ def test_a_copy_is_told_to_drop_a_task_that_the_original_has_returned(server):
     assert aborts(clone.call()) == {}
     finish(original), original.call()
     assert aborts(clone.call()) == {task.name: "result_abort"}
+
+
+def test_a_lost_task_is_not_sent_again_against_new_preferences(server):
+    server.submit()
+    client = server.client()
+    client.send(client.request(cpu=1))
+    server.project.set("preferences", 2, {"never_use": "cpu"})
+    assert (client.call(cpu=1).tasks, server.states()) == ([], ["lost"])
+
+
+def test_nothing_is_kept_for_an_idle_host_whose_owner_started_it(server):
+    server.add_app(toml='homogeneous_redundancy = "coarse"')
+    server.submit(10)
+    assert len(server.client(cpus=32).call(DAY, cpu=32).tasks) == 10
+    assert server.project.why_host(1).resources[0].would_get == 0
+    assert len(server.client(cpus=2).call(DAY, cpu=2).tasks) == 10
+
+
+def test_a_batchs_started_jobs_go_before_its_fresh_ones_of_another_size(server):
+    server.submit(5, prefix="big", memory="8 GB"), server.submit(2, prefix="small")
+    server.client(memory=2**30).call(cpu=2)
+    assert {task.name[:5] for task in server.client().call(cpu=2).tasks} == {"small"}
+
+
+def test_a_job_set_by_hand_follows_its_batch_in_everything_else(server):
+    server.submit(cpus=64)
+    server.project.set("batch", "b", {"cpus": 2, "priority": 7})
+    shown = server.project.set("job", "job0", {"priority": 0})
+    assert (shown["cpus"], shown["priority"]) == (2, 0)
+    assert server.project.set("job", "job0", {"priority": None})["priority"] == 7
+    assert len(server.client().call(cpu=2).tasks) == 1

@@ -59,3 +59,18 @@ def test_why_job_counts_the_hosts_that_each_rule_stops(server):
     assert server.project.why_job("job0").hosts_able == 1
     able.call(cpu=1)
     assert f"running on host {able.host_id}, due" in server.project.why_job("job0").summary
+
+
+def test_a_lane_that_has_only_its_larger_jobs_left_says_so(server):
+    server.add_app(toml="quorum = 1")
+    server.submit(5, memory="15 GB"), server.submit(prefix="small", memory="9 GB")
+    client = server.client(memory=12 * GB)
+    client.call(cpu=1), server.run("feeder")
+    assert "needs 15 GB of memory" in client.call(cpu=1).messages[0]
+
+
+def test_a_light_apps_job_is_explained_too(server):
+    server.add_app(toml="non_cpu_intensive = true")
+    server.submit(memory="500 GB")
+    server.client()
+    assert server.project.why_job("job0").reasons[0].rule == "memory"

@@ -33,9 +33,11 @@ def describe(problems: "Iterable[ErrorDetails]") -> str:
     """Put pydantic's findings on one line."""
 
     def sentence(problem: "ErrorDetails") -> str:
-        key = ".".join(str(part) for part in problem["loc"])
+        key = ".".join(str(part) for part in problem["loc"] if not isinstance(part, int))
         if problem["type"] == "extra_forbidden":
             return f"unknown key {key!r}; check its spelling, and the [section] that it is under"
+        if problem["type"] == "int_parsing":
+            return f"{key} must be a whole number, not {problem['input']!r}"
         message = problem["msg"].removeprefix("Value error, ")
         return f"{key}: {message}" if key else message
 

@@ -9,7 +9,8 @@ from minga.jobs.views import BatchStatus, JobCounts, Status
 
 # One statement, so that the figures add up. A job waits while it is queued and no task of it runs.
 _STATUS = """
-    SELECT batch.name, apps.name AS app, total, done, failed, cancelled, waiting.*
+    SELECT batch.name, apps.name AS app, total, done, failed, cancelled, waiting.*,
+        batch.id IN (SELECT batch_id FROM broadcasts JOIN lanes ON lanes.id = lane_id) AS is_on_air
     FROM batches batch JOIN apps ON apps.id = batch.app_id, LATERAL (
         SELECT COALESCE(sum(fresh.count), 0) AS fresh, COALESCE(sum(started.count), 0) AS started,
             COALESCE(sum(started.barring), 0) AS barring
@@ -55,7 +56,11 @@ async def status(connection: Connection, batch: str | None) -> Status:
         counts.running = row.total - counts.total
         listed.append(
             BatchStatus(
-                name=row.name, app=row.app, jobs=counts, waiting_for_another_volunteer=row.barring
+                name=row.name,
+                app=row.app,
+                is_broadcasting=row.is_on_air,
+                jobs=counts,
+                waiting_for_another_volunteer=row.barring,
             )
         )
     return Status(

@@ -20,7 +20,7 @@ from minga.db.states import JobState
 from minga.db.tables import apps, batches, hosts, jobs, lanes, project, queue, volunteers
 from minga.dispatch.policy import Scores
 from minga.errors import MingaError, NotFoundError, describe, suggest
-from minga.jobs.lanes import Needs, Terms, read_terms
+from minga.jobs.lanes import Needs, Terms, read_terms, terms_in_force
 from minga.jobs.placement import check_terms
 from minga.jobs.store import open_lanes
 from minga.results.review import review
@@ -101,12 +101,19 @@ async def steer_job(
     ).one()
     if job.state != JobState.OPEN:
         raise MingaError(f"the job is {job.state.value}, so it can no longer be placed")
-    home = select(lanes.c.terms, batches.c.app_id).join(batches).where(lanes.c.id == job.lane_id)
-    text, app_id = (await connection.execute(home)).one()
+    home = (
+        select(lanes.c.terms, batches.c.terms, batches.c.app_id)
+        .join(batches)
+        .where(lanes.c.id == job.lane_id)
+    )
+    text, of_batch, app_id = (await connection.execute(home)).one()
     terms = read_terms(text)
     settings = _changed(Placement, _placement(terms), await _with_volunteer_id(connection, changes))
     if changes:
-        terms = terms._replace(**settings.model_dump(), is_placed=True)
+        by_hand = [
+            key for key in sorted({*terms.by_hand, *changes}) if getattr(settings, key) is not None
+        ]
+        terms = terms._replace(**settings.model_dump(), by_hand=tuple(by_hand))
         await check_terms(connection, app_id, terms)
         needs = Needs(job.flops, job.memory, job.disk, job.deadline)
         opened = await open_lanes(connection, job.batch_id, {(needs.bucket(), terms.text()): needs})
@@ -118,7 +125,7 @@ async def steer_job(
         # A started job may belong in a narrower lane, which the life cycle knows best.
         await review(connection, [job.id], limits.daily_quota, now)
         await announce_change(connection)
-    return _shown(settings)
+    return _shown(Placement(**_placement(terms_in_force(of_batch, terms.text(), "{}"))))
 
 
 async def steer_volunteer(connection: Connection, who: str, changes: Changes) -> Changes:
@@ -139,6 +146,10 @@ async def steer_preferences(
     volunteer = await _volunteer(connection, who)
     by_venue = dict(read_preferences(volunteer.preferences))
     current = (by_venue.get(venue) or by_venue.get("", DEFAULTS)).model_dump()
+    if venue and venue not in by_venue and not changes:
+        raise NotFoundError(
+            f"there is no venue {venue!r}; {suggest(venue, filter(None, by_venue))}"
+        )
     plain = {}
     for key, value in changes.items():
         if not key.startswith("options."):

@@ -52,6 +52,8 @@ async def publish(connection: Connection, publication: Publication, public_key: 
             if not is_signed(public_key, stored[file.sha256][1].md5, file.signature):
                 raise MingaError("the files are signed with another key; use this project's own")
         resource = find_plan_class(version.plan_class, classes).spec.resource
+        if manifest.non_cpu_intensive and resource is not Resource.CPU:
+            raise MingaError(f"a non_cpu_intensive app runs on CPUs only; remove {version.label}")
         if version_id := await _insert_version(connection, app_id, version, resource):
             rows = [
                 file.model_dump(exclude={"sha256"})
@@ -81,7 +83,9 @@ async def require_versions(connection: Connection, app_id: int, numbers: set[int
     published = set(await connection.scalars(query))
     for number in numbers - published:
         known = ", ".join(map(show_version, sorted(published)))
-        raise MingaError(f"the app has no version {show_version(number)}; it has {known}")
+        raise MingaError(
+            f"the settings name a version {show_version(number)}, and the app has {known}"
+        )
 
 
 _OWN_PROGRAMS = VersionSpec.model_construct(

@@ -28,22 +28,25 @@ def change(
 ) -> None:
     """Change weights, priorities, placement or preferences, and show them. KEY= clears one."""
     pairs = list(words or [])
-    if subject != "scores" and not pairs:
+    if subject != "scores" and (not pairs or (len(pairs) == 1 and "=" in pairs[0])):
         raise MingaError(f"say which, as in `minga set {subject} NAME KEY=VALUE`")
+    if venue and subject != "preferences":
+        raise MingaError(
+            "--venue is for preferences; a host's is set with `minga set host ID venue=NAME`"
+        )
     name = "" if subject == "scores" else pairs.pop(0)
     settings = Project().set(subject, name, settings_from(pairs), venue=venue)
     if as_json:
         return print_json(settings)
-    for key, value in settings.items():
+    options = {f"options.{key}": value for key, value in settings.pop("options", {}).items()}
+    for key, value in (settings | options).items():
         print(harmless(f"{key} = {_plain(value)}"))
     if subject in ("batch", "job") and (settings["host"] or settings["volunteer"]):
-        print("\nOne volunteer cannot make a quorum. Above 1, the host must be trusted to finish.")
+        print("\nIf the app's quorum is 2 or more, only a trusted host can finish such jobs alone.")
     return None
 
 
 def _plain(value: object) -> str:
-    if isinstance(value, dict):
-        value = [f"{key}={item}" for key, item in value.items()]
     if isinstance(value, list):
         return ",".join(map(str, value))
     if isinstance(value, float):
@@ -54,11 +57,13 @@ def _plain(value: object) -> str:
 @commands.command()
 def cancel(batch: str, as_json: Json = False) -> None:
     """Stop a batch. Jobs that are done keep their results, and hosts abort the rest."""
+    if "/" in batch:
+        raise MingaError("cancel takes a whole batch, not one job")
     count = Project().batch(batch).cancel()
     if as_json:
         print_json({"cancelled": count})
     else:
-        print(f"Cancelled {counted(count, 'job')}")
+        print(f"Cancelled {counted(count, 'job')}. Nothing more of {batch} will be sent.")
 
 
 @commands.command()

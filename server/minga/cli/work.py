@@ -62,6 +62,8 @@ def submit(
     """Submit jobs: all of them or, if any is wrong, none."""
     if bool(files) == bool(table):
         raise MingaError("give either input files or --table FILE")
+    if broadcast and wait:
+        raise MingaError("a broadcast goes on until it is cancelled, so leave out --wait")
     project = Project()
     inputs = project.app(app).inputs
     jobs = jobs_in_table(table, inputs) if table else jobs_for_files(files or [], inputs)
@@ -117,6 +119,10 @@ def status(batch: Annotated[str | None, typer.Argument()] = None, as_json: Json 
             for each in found.batches
         ),
     )
+    if on_air := [each.name for each in found.batches if each.is_broadcasting]:
+        print(
+            f"\nBroadcasting until cancelled, with a job for each host reached: {', '.join(on_air)}"
+        )
     if found.waiting_for_another_volunteer:
         print(f"\n{_second_opinion_note(found)}")
     if found.set_aside:

@@ -33,6 +33,7 @@ class Kind:
         self.jobs = 0
         self._plentiful_lanes = 0
         self._shares = shares
+        self._round = shares.round
         self._turns: dict[Resource, list[tuple[float, int]]] = {}
 
     @property
@@ -40,8 +41,8 @@ class Kind:
         return not self._plentiful_lanes and self.jobs < PLENTY
 
     def add(self, lane: Lane) -> None:
+        self.needs = self.needs.easiest(lane.needs) if self.lanes else lane.needs
         self.lanes[lane.id] = lane
-        self.needs = self.needs.easiest(lane.needs)
         self.jobs += lane.jobs
         self._plentiful_lanes += lane.is_plentiful
         for resource, turns in self._turns.items():
@@ -57,6 +58,8 @@ class Kind:
 
     def next_turn(self, resource: Resource) -> tuple[float, int]:
         """The lowest tag and its lane. Tags only rise, so the heap is put right from the top."""
+        if self._round != self._shares.round:
+            self._round, self._turns = self._shares.round, {}
         if (turns := self._turns.get(resource)) is None:
             turns = [(self._tag(lane, resource), lane.id) for lane in self.lanes.values()]
             heapify(turns)
@@ -70,6 +73,12 @@ class Kind:
             else:
                 return turns[0]
         return 0.0, 0
+
+    def rank(self, resource: Resource) -> tuple[float, bool, int]:
+        """Among kinds with the same tag, as in one batch, started jobs go first."""
+        tag, lane_id = self.next_turn(resource)
+        lane = self.lanes.get(lane_id)
+        return tag, not (lane and lane.jobs > lane.fresh), lane_id
 
     def next_lane(self, resource: Resource, is_usable: Callable[[Lane], bool]) -> Lane | None:
         if (lane := self.lanes.get(self.next_turn(resource)[1])) and is_usable(lane):
@@ -98,8 +107,6 @@ class Board:
         self.has_light_apps = any(a.manifest.non_cpu_intensive for a in catalogue.apps.values())
         self.broadcasts: list[Broadcast] = []
         self.lanes: dict[int, Lane] = {}
-        self.narrowed: dict[tuple[int, Terms], int] = {}
-        """Lanes for committed jobs, by home and terms, that every web process has heard of."""
         self._by_target: dict[tuple[int, int], dict[_FamilyKey, Family]] = {}
         weights = {app.id: app.manifest.weight for app in catalogue.apps.values()}
         shares.reset((lane.share for lane in lanes), weights)
@@ -113,19 +120,21 @@ class Board:
                 yield from families.values()
 
     def replace(self, lane_ids: Iterable[int], lanes: list[Lane]) -> None:
-        for lane_id in lane_ids:
-            if lane := self.lanes.pop(lane_id, None):
-                families, key = self._place_of(lane)
-                kinds = families[key].kinds
-                kinds[lane.bucket].remove(lane)
-                if not kinds[lane.bucket].lanes:
-                    del kinds[lane.bucket]
-                if not kinds:
-                    del families[key]
-                self.narrowed.pop((lane.home_id, lane.terms), None)
+        """A kind that keeps any lane stays the same object, as a call may be planning with it."""
+        old = [lane for lane_id in lane_ids if (lane := self.lanes.pop(lane_id, None))]
+        for lane in old:
+            families, key = self._place_of(lane)
+            families[key].kinds[lane.bucket].remove(lane)
         self.shares.include(lane.share for lane in lanes)
         for lane in lanes:
             self._add(lane)
+        for lane in old:
+            families, key = self._place_of(lane)
+            kinds = families[key].kinds if key in families else {}
+            if lane.bucket in kinds and not kinds[lane.bucket].lanes:
+                del kinds[lane.bucket]
+                if not kinds:
+                    del families[key]
 
     def count_out(self, lane: Lane, sent: Sent) -> bool:
         """Return whether the lane has just run out of jobs, or of fresh ones."""
@@ -136,8 +145,7 @@ class Board:
         lane.fresh -= sent.fresh
         lane.jobs -= sent.jobs
         lane.copies -= sent.copies
-        is_used_up = sent.jobs and lane.jobs <= 0 and not lane.terms.is_committed
-        return bool(is_used_up or (sent.fresh and lane.fresh <= 0))
+        return bool((sent.jobs and lane.jobs <= 0) or (sent.fresh and lane.fresh <= 0))
 
     def _place_of(self, lane: Lane) -> tuple[dict[_FamilyKey, Family], _FamilyKey]:
         terms = lane.terms
@@ -153,5 +161,3 @@ class Board:
         if lane.bucket not in kinds:
             kinds[lane.bucket] = Kind(lane.needs, self.shares)
         kinds[lane.bucket].add(lane)
-        if lane.terms.is_committed:
-            self.narrowed[lane.home_id, lane.terms] = lane.id

@@ -23,6 +23,17 @@ def eligible_offers(
     return _breaks_preferences(host, app, terms, resource) or ranked
 
 
+def may_still_run(host: Host, offer: Offer, terms: Terms) -> bool:
+    """For a version that was chosen earlier, under preferences and terms that may have changed."""
+    version = offer.version
+    return (
+        version.platform in host.profile.platforms
+        and (host.preferences.allow_beta or not version.is_beta)
+        and not _breaks_terms(host, offer.run.app, terms, version.resource)
+        and not _breaks_preferences(host, offer.app, terms, version.resource)
+    )
+
+
 def _breaks_terms(host: Host, app: str, terms: Terms, resource: Resource) -> Refusal | None:
     for wanted, own in (
         (terms.host, host.id),

@@ -54,7 +54,7 @@ class Feeder:
         self._engine = engine
         self._links = links
         self._limits = limits
-        self._listener = Listener(engine, self._on_event)
+        self._listener = Listener(engine, self.note_event)
         self._shares = Shares()
         self._board: Board | None = None
         self._loading = asyncio.Lock()
@@ -85,7 +85,7 @@ class Feeder:
         if ids := [lane.id for lane in lanes if monotonic() > lane.loaded_at + DRY_LANE_INTERVAL]:
             self.note_change(ids)
 
-    def _on_event(self, lane_ids: list[int], only_retries: bool) -> None:
+    def note_event(self, lane_ids: list[int], only_retries: bool) -> None:
         lanes = {} if self._loading.locked() or not self._board else self._board.lanes
         if only_retries and all(i in lanes and not lanes[i].sole_holder for i in lane_ids):
             return

@@ -6,7 +6,7 @@ from math import ceil
 from minga.apps.catalogue import App, Catalogue
 from minga.credit.records import daily_quota
 from minga.dispatch.host import UNTRIED, Host
-from minga.dispatch.offers import MIN_AVAILABILITY, Offer
+from minga.dispatch.offers import Offer
 from minga.dispatch.refusals import Refusal, Rule
 from minga.protocol.resources import Resource
 from minga.settings import InProgressLimits, Limits
@@ -104,7 +104,7 @@ class Holdings:
         for resource, demand in host.demands.items():
             if devices := host.devices(resource):
                 taken, work = self._load.get(resource, (0.0, 0.0))
-                backlog = work / devices / max(host.share_of_time(resource), MIN_AVAILABILITY)
+                backlog = work / devices / host.share_of_time(resource)
                 idle, busy_for = min(demand.idle_devices, devices), max(demand.busy_for, backlog)
                 budgets[resource] = Budget(
                     resource, devices, demand.seconds, idle, devices - taken, busy_for
@@ -114,6 +114,10 @@ class Holdings:
     def room_for(self, offer: Offer) -> int | Refusal:
         """How many more such tasks the limits allow."""
         app, resource, room = offer.app, offer.version.resource, UNLIMITED
+        if offer.run.non_cpu_intensive:
+            if self._counts.get((app.id, None)):
+                return Refusal(Rule.HAS_LIGHT_TASK, resource, app.manifest.name)
+            room = 1
         if (caps := self._caps.get((app.id, resource))) is None:
             caps = self._caps[app.id, resource] = self._caps_for(app, resource)
         for scope, counted, cap, detail in caps:
@@ -143,7 +147,7 @@ class Holdings:
             caps.append((scope, None, limits.total_in_progress, detail))
 
         if app.manifest.non_cpu_intensive:
-            return [(app.id, None, 1, f" for {app.manifest.name}")]
+            return []
         max_jobs = self._host.preferences.max_jobs
         caps: list[tuple[int, Resource | None, int, str]]
         caps = [(_PROJECT, None, max_jobs, ", which your project preferences set")]

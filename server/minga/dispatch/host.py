@@ -11,6 +11,7 @@ from minga.protocol.resources import Resource
 from minga.units import DAY
 
 RELIABLE_AFTER = 10
+MIN_AVAILABILITY = 0.1
 
 
 class Running(NamedTuple):
@@ -67,9 +68,8 @@ class Host:
     def share_of_time(self, resource: Resource) -> float:
         """How much of the day the resource computes."""
         time = self.availability
-        return time.on_frac * (
-            time.active_frac if resource is Resource.CPU else time.gpu_active_frac
-        )
+        active = time.active_frac if resource is Resource.CPU else time.gpu_active_frac
+        return max(time.on_frac * active, MIN_AVAILABILITY)
 
 
 def quota_day(host_id: int, now: float) -> int:

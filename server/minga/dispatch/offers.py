@@ -19,11 +19,12 @@ from minga.units import GB, MB
 
 MAX_SPEED_UP = 250
 """How far a measured speed may exceed the expected one."""
-MIN_AVAILABILITY = 0.1
 NON_INTENSIVE_CPUS = 0.01
 TRY_UNMEASURED, TRY_SLOWER = 0.1, 0.01
 """The shares of calls that go to another version, once the best has been measured on the host."""
 FAILING_AFTER = 3
+
+ANY_JOB = (0, LAST_POSITION)
 
 _UNBOUNDED = 1e30
 _MEMORY_AT_32_BITS = {"linux": 3 * GB, "darwin": 4 * GB, "solaris": 4 * GB}
@@ -89,6 +90,8 @@ class Offers:
         detail = self._host.profile.platforms[0]
         if terms.version:
             detail += f" numbered {show_version(terms.version)}"
+        if app.manifest.min_version or app.manifest.deprecated_versions:
+            detail += ", except any that the project has withdrawn"
         missing = Refusal(Rule.NO_VERSION, resource, app.manifest.name, detail=detail)
         return max(refusals, key=lambda refusal: refusal.rule, default=missing)
 
@@ -161,8 +164,10 @@ class Offers:
             pace = max(standing.pace, expected / MAX_SPEED_UP)
         elif version.mean_pfc:
             pace = max(version.mean_pfc / use.peak_flops, expected / MAX_SPEED_UP)
-        share = max(host.share_of_time(resource), MIN_AVAILABILITY)
-        memory = _UNBOUNDED if use.memory else min(host.profile.usable_memory, _reach(run.platform))
+        memory = min(host.profile.usable_memory, _reach(run.platform))
+        if use.memory > memory:
+            return Refusal(Rule.MEMORY, resource, name, use.memory, memory)
+        share, memory = host.share_of_time(resource), _UNBOUNDED if use.memory else memory
         devices, hopeful = use.gpus or use.cpus, min(pace, expected) / share
         return Offer(app, version, run, use, devices, memory, pace, pace / share, hopeful)
 

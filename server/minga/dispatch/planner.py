@@ -9,19 +9,18 @@ from typing import NamedTuple
 from minga.apps.catalogue import App
 from minga.apps.host_classes import host_class
 from minga.dispatch.board import Board, Kind
-from minga.dispatch.eligibility import eligible_offers, score
+from minga.dispatch.eligibility import eligible_offers, may_still_run, score
 from minga.dispatch.holdings import UNLIMITED, Budget, Holdings
 from minga.dispatch.host import Host, Running
-from minga.dispatch.offers import Offer, Offers
+from minga.dispatch.offers import ANY_JOB, Offer, Offers
 from minga.dispatch.packing import Piece, first_to_pack
 from minga.dispatch.refusals import Refusal, Rule
+from minga.dispatch.shares import TURN, Shares
 from minga.dispatch.stock import Fit, QueuedJob, Source, Want
 from minga.jobs.lanes import Lane, Needs, Terms
 from minga.protocol.resources import Resource
 
 MAX_TASKS_IN_REPLY = 256
-TURN = 8
-"""Tasks from one batch before the shares are looked at again. Each change of lane costs a claim."""
 
 Steps = Generator[Want | None, None, None]
 """None asks for `Source.spare` to be worked out."""
@@ -103,7 +102,7 @@ class Planner:
         needs = job.needs._replace(deadline=deadline_at - self._now)
         if (
             not isinstance(offer, Offer)
-            or version.platform not in self._host.profile.platforms
+            or not may_still_run(self._host, offer, lane.terms)
             or self._too_large(needs, offer, wait=0)
         ):
             return False
@@ -124,8 +123,11 @@ class Planner:
             return None
         for resource in (Resource.CPU, *(gpu.resource for gpu in self._host.profile.gpus)):
             offers = eligible_offers(self._host, self._offers, app, lane.terms, resource)
+            budget = self.budgets.get(resource)
             for offer in () if isinstance(offers, Refusal) else offers:
-                if not self._judge(job.needs, offer, wait=0):
+                wait = budget.wait_for(offer.devices) if budget else 0
+                is_for_it = offer.takes_batch(lane.share.batch_id) and offer.job_ids == ANY_JOB
+                if is_for_it and not self._judge(job.needs, offer, wait):
                     return offer
         return None
 
@@ -136,14 +138,13 @@ class Planner:
         if self.budgets and (light := self._light_choices()):
             # The limit of one task for each such app closes this budget.
             endless = Budget(Resource.CPU, 1, seconds=0, idle=UNLIMITED, free=UNLIMITED, busy_for=0)
-            refusals = dict(self.plan.refusals)
             yield from self._fill(endless, light, source, False)
-            self.plan.refusals = refusals
 
     def fill_buffers(self, source: Source) -> Steps:
         for resource, budget in self.budgets.items():
             yield from self._fill(budget, self._choices_for(resource), source, True)
-            if budget.wants_buffer or budget.idle_room:
+            is_reply_full = self._room <= 0 and (self.plan.new or self.plan.resent)
+            if (budget.wants_buffer or budget.idle_room) and not is_reply_full:
                 self._refuse(resource, Refusal(Rule.NO_JOBS, resource))
             else:
                 self.plan.refusals.pop(resource, None)
@@ -187,7 +188,10 @@ class Planner:
         while self._room > 0 and (budget.wants_buffer if is_buffering else budget.idle_room):
             if not (pick and turn and self._is_open(pick, budget, is_buffering)):
                 picks = self._picks(choices, budget, is_buffering)
-                pick = _best_packing(list(picks), budget) if is_packing else next(picks, None)
+                shares = self._board.shares
+                pick = (
+                    _best_packing(list(picks), budget, shares) if is_packing else next(picks, None)
+                )
                 turn = 1 if is_packing else TURN
             if not pick:
                 return
@@ -228,7 +232,7 @@ class Planner:
         """The best that each choice has to give, the best choice first."""
         resource = budget.resource
         if len(choices) > 1:
-            choices.sort(key=lambda choice: (-choice.score, choice.kind.next_turn(resource)))
+            choices.sort(key=lambda choice: (-choice.score, choice.kind.rank(resource)))
         for choice in choices:
             for offer in choice.offers:
                 if lane := self._lane_for(choice, offer, budget, is_buffering):
@@ -332,7 +336,10 @@ def _differ_in_width(choices: list[_Choice]) -> bool:
     return len(choices) > 1 and len({o.devices for choice in choices for o in choice.offers}) > 1
 
 
-def _best_packing(picks: list[_Pick], budget: Budget) -> _Pick | None:
+def _best_packing(picks: list[_Pick], budget: Budget, shares: Shares) -> _Pick | None:
+    """A batch whose tasks never pack well still gets its share, once it is far enough behind."""
+    if not picks:
+        return None
     pieces = [
         Piece(
             cores=ceil(offer.devices),
@@ -343,4 +350,6 @@ def _best_packing(picks: list[_Pick], budget: Budget) -> _Pick | None:
         )
         for choice, _, offer in picks
     ]
-    return picks[first_to_pack(pieces, int(budget.idle_room))] if picks else None
+    first, packed = picks[0], picks[first_to_pack(pieces, int(budget.idle_room))]
+    batches = packed.lane.share.batch_id, first.lane.share.batch_id
+    return first if shares.is_far_ahead(*batches, Resource.CPU) else packed

@@ -12,6 +12,7 @@ class Rule(IntEnum):
 
     NO_JOBS = auto()
     PLACED_ELSEWHERE = auto()
+    HAS_LIGHT_TASK = auto()
     OTHER_RESOURCE = auto()
     NO_VERSION = auto()
     NONE_LEFT = auto()
@@ -45,15 +46,20 @@ class _Wording(NamedTuple):
 _WORDINGS = {
     Rule.NO_JOBS: _Wording("No jobs are waiting for this computer.", "Submit jobs."),
     Rule.PLACED_ELSEWHERE: _Wording(
-        "The waiting {app} jobs are meant for other computers.",
-        "Clear the placement with `minga set`.",
+        "No jobs are waiting for this computer.",
+        "The work is placed on others. Clear `host`, `volunteer` or `team` with `minga set`.",
+    ),
+    Rule.HAS_LIGHT_TASK: _Wording(
+        "This computer has its one task of {app}.",
+        "Attach more hosts: the app is non_cpu_intensive.",
     ),
     Rule.OTHER_RESOURCE: _Wording(
         "The waiting {app} jobs are not for the {kind}.",
         "Clear `resource` and `gpus` with `minga set`.",
     ),
     Rule.NO_VERSION: _Wording(
-        "{app} has no {kind} version for {detail}.", "Publish a version for that platform."
+        "{app} has no {kind} version for {detail}.",
+        "Publish a version for that platform, or see to `min_version` and `deprecated_versions`.",
     ),
     Rule.COMMITTED: _Wording(
         "The waiting {app} jobs must be repeated {detail}.",

@@ -10,7 +10,7 @@ from minga.accounts.hosts import save_profiles
 from minga.db.engine import Connection
 from minga.db.events import announce_lanes
 from minga.db.rows import Rows, array_text, same
-from minga.dispatch.board import Board, Broadcast
+from minga.dispatch.board import Broadcast
 from minga.dispatch.host_store import save_idle
 from minga.dispatch.stock import QueuedJob, Stock
 from minga.dispatch.visit import Visit
@@ -82,10 +82,10 @@ async def job_from_broadcast(
 
 
 async def save(
-    connection: Connection, visits: Sequence[Visit], stock: Stock, board: Board, now: datetime
+    connection: Connection, visits: Sequence[Visit], stock: Stock, now: datetime
 ) -> list[int]:
-    """Return the lanes that web processes have been told about."""
-    moved, announced = await _lanes_of_committed(connection, stock, board)
+    """Return the lanes that jobs have moved to."""
+    moved = await _lanes_of_committed(connection, stock)
     used_up, started = [], []
     for lane, job in stock.taken.values():
         if job.copies:
@@ -117,22 +117,18 @@ async def save(
         await save_idle(connection, changed, now)
     if profiles := {v.host.id: v.host.profile for v in visits if v.has_new_profile}:
         await save_profiles(connection, profiles)
-    return announced
+    return list(set(moved.values()))
 
 
-async def _lanes_of_committed(
-    connection: Connection, stock: Stock, board: Board
-) -> tuple[dict[int, int], list[int]]:
-    """The new lane of each job that has been committed, and those that nobody had heard of."""
-    moved, unknown = {}, {}
-    for lane, job in stock.taken.values():
-        if job.copies and job.narrowed_to:
-            if known := board.narrowed.get((lane.home_id, job.narrowed_to.over(lane.terms))):
-                moved[job.id] = known
-            else:
-                unknown[job.id] = lane.home_id, job.narrowed_to
-    if not unknown:
-        return moved, []
-    lane_ids = await narrow_lanes(connection, set(unknown.values()))
-    await announce_lanes(connection, lane_ids.values())
-    return moved | {job_id: lane_ids[key] for job_id, key in unknown.items()}, [*lane_ids.values()]
+async def _lanes_of_committed(connection: Connection, stock: Stock) -> dict[int, int]:
+    """The new lane of each job that its first task has just committed."""
+    wanted = {
+        job.id: (lane.home_id, job.narrowed_to)
+        for lane, job in stock.taken.values()
+        if job.copies and job.narrowed_to
+    }
+    if not wanted:
+        return {}
+    lane_ids = await narrow_lanes(connection, set(wanted.values()))
+    await announce_lanes(connection, lane_ids.values(), only_retries=True)
+    return {job_id: lane_ids[key] for job_id, key in wanted.items()}

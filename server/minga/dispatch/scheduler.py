@@ -101,10 +101,11 @@ class Scheduler:
                 self.feeder.note_change()
                 board = await self.feeder.board()
             stock = await group.plan(connection, visits, board, now, self._chance)
-            new_lanes = await save(connection, visits, stock, board, now)
+            refilled = await save(connection, visits, stock, now)
         stock.advance_cursors()
         self.feeder.note_dry(stock.dry_lanes)
-        spent = [lane.id for lane, sent in stock.sent() if board.count_out(lane, sent)]
-        if changed := spent + new_lanes:
-            self.feeder.note_change(changed)
+        if spent := [lane.id for lane, sent in stock.sent() if board.count_out(lane, sent)]:
+            self.feeder.note_change(spent)
+        if refilled:
+            self.feeder.note_event(refilled, only_retries=True)
         return answers

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from math import frexp
+from math import frexp, ldexp
 from typing import NamedTuple
 
 import orjson
@@ -35,6 +35,12 @@ def first_position(memory: float) -> int:
     return int((2 * frexp(memory)[0] - 1) * 2**_RANK_BITS) << _ID_BITS
 
 
+def least_memory(lane: Needs, position: int) -> float:
+    """No fresh job from this place on needs less."""
+    fraction = (1 + (position >> _ID_BITS) / 2**_RANK_BITS) / 2
+    return max(lane.memory, ldexp(fraction, frexp(lane.memory)[1]))
+
+
 def last_position(lane: Needs, memory: float) -> int:
     """No fresh job after this place fits in that much memory."""
     is_in_bucket = frexp(memory)[1] == frexp(lane.memory)[1]
@@ -55,8 +61,8 @@ class Terms(NamedTuple):
     size_class: int | None = None
     keywords: tuple[int, ...] = ()
     sticky_file: str | None = None
-    is_placed: bool = False
-    """Set by hand for this job alone, and so above its batch's terms."""
+    by_hand: tuple[str, ...] = ()
+    """The terms that were set for this job alone, and so stand above its batch's."""
     committed_version: int | None = None
     host_class: str | None = None
     needs_reliable: bool = False
@@ -87,13 +93,14 @@ NO_TERMS = Terms()
 @lru_cache(10_000)
 def read_terms(text: str) -> Terms:
     values = orjson.loads(text)
-    return Terms(**values | {"keywords": tuple(values.get("keywords", ()))})
+    return Terms(**values | {key: tuple(values.get(key, ())) for key in ("keywords", "by_hand")})
 
 
 @lru_cache(10_000)
 def terms_in_force(batch: str, home: str, narrowing: str) -> Terms:
-    of_batch, own = read_terms(batch), read_terms(home)
-    return read_terms(narrowing).over(own.over(of_batch) if own.is_placed else of_batch.over(own))
+    own = read_terms(home)
+    by_hand = {name: getattr(own, name) for name in own.by_hand}
+    return read_terms(narrowing).over(read_terms(batch).over(own)._replace(**by_hand))
 
 
 class Share(NamedTuple):
@@ -106,6 +113,7 @@ class Share(NamedTuple):
     owner_weight: float
     time_ratio: float
     """How long its tasks really take, over what was expected."""
+    terms: str = "{}"
 
 
 @dataclass(slots=True)

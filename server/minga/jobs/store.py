@@ -8,7 +8,7 @@ from sqlalchemy import text
 from minga.db.engine import Connection
 from minga.db.events import announce_change
 from minga.db.rows import Rows
-from minga.jobs.lanes import LAST_POSITION, Lane, Needs, Share, Terms, terms_in_force
+from minga.jobs.lanes import LAST_POSITION, Lane, Needs, Share, Terms, least_memory, terms_in_force
 
 NEEDS_COLUMNS = "flops float8, memory float8, disk float8, deadline float8"
 
@@ -109,26 +109,29 @@ async def narrow_lanes(
 
 def _lane(row: Sequence[Any]) -> Lane:
     inputs, outputs, quorum, bucket = row[8:12]
-    share, needs, terms = Share(*row[2:8]), Needs(*row[12:16]), terms_in_force(*row[16:19])
+    share, needs, terms = (
+        Share._make([*row[2:8], row[16]]),
+        Needs(*row[12:16]),
+        terms_in_force(*row[16:19]),
+    )
     return Lane(row[0], row[1], share, inputs, outputs, quorum, bucket, needs, terms)
 
 
 async def waiting_lanes(
     connection: Connection, count_up_to: int, ids: Collection[int] | None = None
 ) -> list[Lane]:
-    """The lanes that hold jobs, each with its cursors at its first.
-
-    Committed lanes count even while empty, since scheduler calls fill them without announcing it.
-    """
+    """The lanes that hold jobs, each with its cursors at its first."""
     parameters = {"count_up_to": count_up_to} | ({} if ids is None else {"ids": list(ids)})
     lanes = []
     for row in await connection.execute(_ALL_WAITING if ids is None else _SOME_WAITING, parameters):
         first_fresh, fresh, first_started, started, copies, last_started, holder = row[19:]
         lane = _lane(row)
-        if fresh or started or lane.terms.is_committed:
+        if not started and fresh:
+            lane.needs = lane.needs._replace(memory=least_memory(lane.needs, first_fresh))
+        if fresh or started:
             lane.first_fresh = lane.fresh_cursor = first_fresh or LAST_POSITION
             lane.started_cursor = first_started or last_started
-            lane.sole_holder = None if lane.terms.is_committed else holder or None
+            lane.sole_holder = holder or None
             lane.fresh, lane.jobs = fresh, fresh + started
             lane.copies = fresh * lane.quorum + copies
             lane.is_plentiful = count_up_to in (fresh, started)

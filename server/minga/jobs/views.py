@@ -30,6 +30,7 @@ class JobCounts(BaseModel):
 class BatchStatus(BaseModel):
     name: str
     app: str
+    is_broadcasting: bool
     jobs: JobCounts
     waiting_for_another_volunteer: int
     """Of the waiting jobs, those that their volunteers so far may not take again."""

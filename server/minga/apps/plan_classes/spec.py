@@ -2,6 +2,7 @@
 
 import re
 import string
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Annotated, Self
 
@@ -25,6 +26,16 @@ _POSIX_CLASSES = {
     "xdigit": "0-9A-Fa-f",
 }
 _GPU_TYPES = {"nvidia": Resource.NVIDIA, "amd": Resource.AMD, "ati": Resource.AMD}
+_CARD_CONDITIONS = (
+    "min_gpu_ram_mb",
+    "gpu_ram_used_mb",
+    "min_gpu_peak_flops",
+    "min_driver_version",
+    "min_nvidia_compcap",
+    "min_cuda_version",
+    "min_metal_support",
+)
+_DERIVED_NAME = re.compile(r"(^|_)c[0-9.]+_g[0-9.]+$")
 
 
 def compile_posix(pattern: str) -> re.Pattern[str]:
@@ -144,6 +155,14 @@ class PlanClassSpec(Strict):
             lowest = getattr(self, field.replace("max_", "min_"), 0)
             if field.startswith("max_") and 0 < highest < lowest:
                 raise ValueError(f"{field} is below its minimum, so no host can match")
+        near = get_close_matches(self.gpu_type.lower(), [*_GPU_TYPES, "intel", "apple"], 1, 0.75)
+        if self.resource is Resource.OTHER and near:
+            raise ValueError(
+                f"no client reports the gpu_type {self.gpu_type!r}; did you mean {near[0]!r}?"
+            )
+        for field in _CARD_CONDITIONS if self.resource is Resource.CPU else ():
+            if getattr(self, field):
+                raise ValueError(f"{field} is about a GPU, so the class needs a gpu_type")
         if self.cuda and self.resource is not Resource.NVIDIA:
             raise ValueError("<cuda/> needs <gpu_type>nvidia</gpu_type>")
         if self.ngpus < 0 and not (self.gpu_ram_used_mb or self.min_gpu_ram_mb):
@@ -154,6 +173,10 @@ class PlanClassSpec(Strict):
 
     @model_validator(mode="after")
     def _is_read_rightly_by_clients(self) -> Self:
+        if _DERIVED_NAME.search(self.name):
+            raise ValueError(
+                "clients get such names for jobs with their own cpus and gpus; rename it"
+            )
         uses_cal = self.cal or self.name.startswith("ati")
         declared = {
             "opencl": self.opencl,
