@@ -11,8 +11,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import httpx
+import pytest
 
 from minga import MingaError, Project
+from minga.errors import UnavailableError
 from minga.sdk.transport import patiently
 from minga.settings import Limits, ProjectFolder
 from minga.simulation.client import SimulatedClient, create_account
@@ -64,7 +66,17 @@ def workers(up):
     ]
 
 
-def test_nothing_is_lost_or_doubled_through_kills_and_repeats(tmp_path):
+def steer(project, chance):
+    """Changes that rewrite lanes, and a batch that comes and goes, while hosts are calling."""
+    with suppress(UnavailableError):
+        project.set("batch", "upper-1", {"weight": chance.randint(1, 5)})
+        project.submit("upper", [{"args": "x"}] * 5, broadcast=chance.random() < 0.3).cancel()
+    with suppress(MingaError):
+        project.set("job", f"upper-1/{chance.randrange(JOBS)}", {"priority": 1})
+
+
+@pytest.mark.parametrize("is_steered", [False, True])
+def test_nothing_is_lost_or_doubled_through_kills_and_repeats(tmp_path, is_steered):
     url = f"http://127.0.0.1:{free_port()}/"
     minga, folder = Commands(tmp_path / "project", **NO_LIMITS), ProjectFolder(tmp_path / "project")
     minga("init", folder.root, "--url", url)
@@ -77,7 +89,8 @@ def test_nothing_is_lost_or_doubled_through_kills_and_repeats(tmp_path):
             for role in ("web", "duties")
         ]
         patiently(project.status)
-        project.add_app(write_app(tmp_path / "app", toml="inputs = []"), folder.signing_key)
+        toml = f"inputs = []\nhomogeneous_version = {str(is_steered).lower()}"
+        project.add_app(write_app(tmp_path / "app", toml=toml), folder.signing_key)
         batch = project.submit("upper", ({"name": n, "args": n} for n in range(JOBS)))
         keys = [create_account(url, "v", f"v{n}@example.org") for n in range(8)]
         clients = [SimulatedClient(url, key, Machine()) for key in keys * 2]
@@ -88,9 +101,11 @@ def test_nothing_is_lost_or_doubled_through_kills_and_repeats(tmp_path):
         stack.callback(fleet.stop.set)
         working = [pool.submit(fleet.work, client, n) for n, client in enumerate(clients)]
         kills, give_up_at = 0, time.monotonic() + 120 + JOBS / 10
-        while (ended := patiently(project.status).jobs.ended) < JOBS:
+        while (ended := patiently(batch.status).jobs.ended) < JOBS:
             assert time.monotonic() < give_up_at
             time.sleep(0.1)
+            if is_steered:
+                steer(project, chance)
             if ended > (kills + 1) * JOBS / 10:
                 kills += 1
                 with suppress(ProcessLookupError, FileNotFoundError, IndexError):
@@ -109,7 +124,8 @@ def test_nothing_is_lost_or_doubled_through_kills_and_repeats(tmp_path):
         done = [job.name for job in jobs if job.state == "done"]
         assert len(done) > 0.99 * JOBS
         assert all((tmp_path / "out" / name / "out").read_text() == name for name in done)
-        tasks = {task.name: task for job in jobs for task in project.job(job.name).tasks}
+        names = [*(job.name for job in jobs), *(n for n in fleet.sent_to if n.startswith("upper"))]
+        tasks = {task.name: task for name in names for task in project.job(name).tasks}
         assert all(tasks[name].reported_at for name in fleet.acknowledged)
         assert not any(task.state == "incomplete" for task in tasks.values())
         assert all(hosts == {tasks[name].host} for name, hosts in fleet.sent_to.items())

@@ -87,6 +87,7 @@ _OPEN_JOBS = text(f"""
 """)
 _BROADCASTS = text(f"""
     SELECT job.lane_id, {_JOB_DETAILS}, 0, 0, 1, CAST('{{}}' AS integer[]) FROM broadcasts job
+    ORDER BY job.id
 """)
 
 

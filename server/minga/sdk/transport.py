@@ -47,6 +47,8 @@ class Transport:
             trust_env=not is_local,
             # Loading the system's certificates takes longer than most commands do.
             verify=url.startswith("https://"),
+            # A command that follows `minga up &` gives it a few seconds to start listening.
+            transport=httpx.HTTPTransport(verify=False, retries=4) if is_local else None,
         )
 
     @contextmanager
