@@ -27,6 +27,8 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[dev]'
-	@touch $@ $(VENV)/.installed
+# The tools are not an extra of the package: adding one to an installed Minga sends pip 23 into
+# endless backtracking.
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(INSTALL) --requirement constraints.txt
+	@touch $@
