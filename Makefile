@@ -27,8 +27,6 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
 	@touch $@
 
-# The tools are not an extra of the package: adding one to an installed Minga sends pip 23 into
-# endless backtracking.
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(INSTALL) --requirement constraints.txt
 	@touch $@
