@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from lxml import etree
 
-from minga.accounts.volunteers import signup_network
+from minga.accounts.networks import network_of
 from minga.simulation.client import SimulatedClient
 from minga.simulation.messages import Machine, md5_of
 from tests.support.server import LINUX, finish
@@ -123,7 +123,7 @@ def test_a_configured_proxy_is_believed_about_the_last_hop_only(start_server):
     [("2001:db8::1:2", "2001:db8::/64"), ("::ffff:192.0.2.1", "192.0.2.1"), ("junk", "unknown")],
 )
 def test_what_counts_as_one_address(address, network):
-    assert signup_network(address) == network
+    assert network_of(address) == network
 
 
 def test_a_host_is_told_its_id_and_the_signing_key_only_when_it_lacks_them(server):

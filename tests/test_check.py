@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.processes import Commands
-from tests.support.server import compute
+from tests.support.server import LARGE, compute
 
 DAMAGE = {
     "DELETE FROM queue": "every open job is queued",
@@ -11,13 +11,16 @@ DAMAGE = {
     "UPDATE hosts SET running_since = NULL": "every running task counts",
     "UPDATE tasks SET reported_at = NULL": "every report is kept",
     "DELETE FROM outputs WHERE attempt = 0": "every finished job has a valid accepted task",
-    "UPDATE outputs SET file_id = 1 WHERE attempt = 1": "tasks are valid exactly when",
+    "UPDATE outputs SET file_id = 1 WHERE attempt = 1": "tasks judged by their bytes",
     "DELETE FROM grants WHERE attempt = 1": "each valid task is credited once",
     "UPDATE grants SET credit = credit + attempt": "a job's valid tasks have equal credit",
-    "UPDATE host_credit SET total = total * 2": "hosts' credit adds up",
-    "DELETE FROM volunteer_credit": "volunteers' credit adds up",
+    "UPDATE credit_totals SET total = 9 WHERE owner = 'host'": "hosts' credit adds up",
+    "DELETE FROM credit_totals WHERE owner = 'volunteer'": "volunteers' credit adds up",
     "UPDATE batches SET done = 0": "batches count their jobs",
     "UPDATE jobs SET input_ids = '{99}'": "every job's inputs",
+    "UPDATE inputs SET uses = 1": "every job's inputs",
+    "INSERT INTO files (sha256, md5, size) VALUES ('abc', '', 0)": "every file is needed",
+    "UPDATE files SET content = 'x'": "every file on record",
     "UPDATE files SET size = size + 1": "every file on record",
 }
 
@@ -25,7 +28,7 @@ DAMAGE = {
 @pytest.fixture
 def busy(server):
     server.submit(3)
-    compute(server.client()), compute(server.client()), server.run("credit")
+    compute(server.client(), LARGE), compute(server.client(), LARGE), server.run("credit")
     server.client().call(cpu=1)
     assert server.violations() == {}
     server.is_sound = False

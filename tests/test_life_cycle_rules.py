@@ -4,7 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minga.db.states import COUNTING, JobState, TaskState
+from bench.replication import Fleet, simulate
+from minga.credit.records import chance_of_trust
+from minga.db.states import COUNTING, Finding, JobState, TaskState
 from minga.results.lifecycle import MAX_ATTEMPTS, Job, Task, advance
 
 VALID, INVALID = TaskState.VALID, TaskState.INVALID
@@ -114,3 +116,51 @@ def test_every_job_ends_whatever_comes_back(quorum, random):
     if valid and not any(task.is_trusted for task in valid):
         assert len(valid) > quorum // 2
         assert len([task for task in sent if task.state in COUNTING]) >= quorum
+
+
+def changed(specs, *changes):
+    return [replace(task, **change) for task, change in zip(tasks(*specs), changes, strict=True)]
+
+
+def test_two_accounts_at_one_address_have_one_vote():
+    home, away = {"networks": [-1]}, {"networks": [-2]}
+    decision = advance(Job(JobState.OPEN, 2), changed("XX", home, {"networks": [-3, -1]}))
+    assert (decision.state, decision.copies, decision.barred) == (JobState.OPEN, 1, [1, 2, -1, -3])
+    assert advance(Job(JobState.OPEN, 2), changed("XXY", home, home, away)).copies == 1
+    decision = advance(Job(JobState.OPEN, 2), changed("XXX", home, home, away))
+    assert list(decision.verdicts.values()) == [VALID] * 3
+
+
+def test_agreement_within_a_tolerance_need_not_be_transitive():
+    chain = changed("XYZ", {}, {"matches": [0]}, {"matches": [1]})
+    decision = advance(Job(JobState.OPEN, 3), chain)
+    assert (decision.accepted_attempt, list(decision.verdicts.values())) == (1, [VALID] * 3)
+
+
+def test_a_task_sent_alone_settles_its_job_unless_it_is_doubted():
+    job, alone = Job(JobState.OPEN, 2), {"is_alone": True}
+    assert advance(job, changed(["running"], alone)).copies == 0
+    assert advance(job, changed("X", alone)).state == JobState.DONE
+    assert advance(job, changed("X", alone | {"finding": Finding.SUSPICIOUS})).copies == 1
+    assert advance(job, changed("YX", {}, alone)).copies == 1
+
+
+def test_a_suspicious_result_needs_company_even_at_quorum_one():
+    job, odd = Job(JobState.OPEN, 1), {"finding": Finding.SUSPICIOUS}
+    assert advance(job, changed("X", odd)).copies == 1
+    assert advance(job, changed("XX", odd, odd)).state == JobState.DONE
+
+
+def test_a_result_that_awaits_its_validator_is_neither_judged_nor_replaced():
+    decision = advance(Job(JobState.OPEN, 2), changed("XX", {}, {"finding": Finding.PENDING}))
+    assert (decision.state, decision.verdicts, decision.copies) == (JobState.OPEN, {}, 0)
+
+
+@pytest.mark.parametrize(("streak", "checked"), [(0, 1), (9, 1), (10, 0.1), (100, 0.01)])
+def test_how_often_a_host_is_checked(streak, checked):
+    assert 1 - chance_of_trust(streak) == pytest.approx(checked)
+
+
+def test_adaptive_replication_is_cheap_and_catches_hosts_that_are_always_wrong():
+    outcome = simulate(Fleet(), hosts=1000, jobs=300_000, seed=7)
+    assert (0 < outcome.extra_computing < 0.1, outcome.wrong_accepted) == (True, 0)

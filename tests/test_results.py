@@ -64,7 +64,9 @@ def test_errors_are_retried_until_the_job_fails_with_a_cause(server):
         assert client.call(cpu=1).tasks == []
     [job] = batch.as_completed()
     assert (job.state, server.counts()) == ("failed", {"failed": 1})
-    with pytest.raises(MingaError, match="4 tasks ended in errors"):
+    with pytest.raises(
+        MingaError, match="4 tasks ended in errors: the program exited with status 1"
+    ):
         job.output("out")
 
 

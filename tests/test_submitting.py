@@ -127,10 +127,9 @@ def test_fetching_overwrites_nothing_and_one_bad_job_stops_no_other(server, tmp_
     server.run("credit")
     (tmp_path / "out/job0").mkdir(parents=True)
     (tmp_path / "out/job0/out").write_text("another batch's")
-    [blob] = [p for p in server.folder.files.glob("*/*/*") if p.read_bytes() == b"one"]
-    blob.write_bytes(b"eno")
+    server.sql("UPDATE files SET content = 'eno' WHERE content = 'one'")
     with pytest.raises(MingaError, match=r"all but 2 jobs, such as job0: .* holds something else"):
         batch.fetch(tmp_path / "out")
     saved = {path.parent.name: path.read_text() for path in tmp_path.glob("out/*/*")}
     assert saved == {"job0": "another batch's", "job2": "two"}
-    blob.write_bytes(b"one")
+    server.sql("UPDATE files SET content = 'one' WHERE content = 'eno'")

@@ -1,9 +1,11 @@
 import random
 import re
+import shutil
 import socket
 
 import pytest
 
+from minga import MingaError
 from minga.simulation.messages import Finished, md5_of, write_upload
 from tests.support.server import eventually, finish
 
@@ -52,7 +54,12 @@ def test_a_download_resumes_and_is_never_encoded(server, task):
     assert "content-encoding" not in response.headers
 
 
-def test_a_download_that_is_away_for_now_is_a_passing_fault(server, task):
+def test_a_download_that_is_away_for_now_is_a_passing_fault(server, tmp_path):
+    (tmp_path / "large").write_bytes(CONTENT)
+    server.project.submit("upper", [{"in": tmp_path / "large"}])
+    [task] = server.client().call(cpu=1).tasks
+    resumed = server.http.get(task.inputs[0]["download_url"], headers={"range": "bytes=7-"})
+    assert (resumed.status_code, resumed.content) == (206, CONTENT[7:])
     blobs = server.folder.files / "blobs"
     moved = blobs.rename(blobs.with_name("away"))
     assert server.http.get(task.inputs[0]["download_url"]).status_code == 503
@@ -142,3 +149,21 @@ def test_a_disk_fault_is_a_passing_one(server, task):
     assert status(server, write_upload(task.outputs[0], b"x")) == 1
     incoming.mkdir()
     assert status(server, write_upload(task.outputs[0], b"x")) == 0
+
+
+def test_a_full_disk_refuses_uploads_before_they_are_sent_and_loses_nothing(
+    server, client, task, monkeypatch, tmp_path
+):
+    [file] = task.outputs
+    nearly_full = shutil.disk_usage(tmp_path)._replace(free=500 * 2**20 + 1000)
+    with monkeypatch.context() as disk:
+        disk.setattr(shutil, "disk_usage", lambda _: nearly_full)
+        assert status(server, write_upload(file, CONTENT)) == 1
+        assert list((server.folder.files / "incoming").iterdir()) == []
+        (tmp_path / "large").write_bytes(CONTENT)
+        with pytest.raises(MingaError, match="disk is full"):
+            server.project.submit("upper", [{"in": tmp_path / "large"}])
+        nearly_full = nearly_full._replace(free=1000)
+        assert status(server, f"<get_file_size>{file['name']}</get_file_size>") == 1
+    assert status(server, write_upload(file, CONTENT)) == 0
+    assert accepted(server, client, task) == CONTENT

@@ -11,31 +11,42 @@ down_revision = None
 def upgrade() -> None:
     op.execute("CREATE SEQUENCE started_positions")
     op.create_table(
-        "apps",
-        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
-        sa.Column("name", sa.Text(), nullable=False),
+        "credit_totals",
         sa.Column(
-            "manifest",
-            postgresql.JSONB(astext_type=sa.Text()),
-            nullable=False,
-            comment="The app.toml last published",
-        ),
-        sa.Column(
-            "size_thresholds",
-            postgresql.ARRAY(sa.Double()),
-            server_default=sa.text("'{}'"),
-            nullable=False,
-            comment="From the census",
-        ),
-        sa.Column("min_avg_pfc", sa.Double(), server_default=sa.text("1"), nullable=False),
-        sa.Column(
-            "created_at",
-            sa.DateTime(timezone=True),
-            server_default=sa.text("now()"),
+            "owner",
+            sa.Enum("host", "volunteer", "team", "app", "version", name="credit_owner"),
+            autoincrement=False,
             nullable=False,
         ),
-        sa.PrimaryKeyConstraint("id", name="apps_pkey"),
-        sa.UniqueConstraint("name", name="apps_name_key"),
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("total", sa.Double(), nullable=False),
+        sa.Column("recent", sa.Double(), nullable=False, comment="Credit a day, as of updated_at"),
+        sa.Column("updated_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column(
+            "purged",
+            sa.Double(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="The part that is no longer in the ledger",
+        ),
+        sa.PrimaryKeyConstraint("owner", "id", name="credit_totals_pkey"),
+        postgresql_with={"fillfactor": 70},
+    )
+    op.create_table(
+        "doomed_blobs",
+        sa.Column("sha256", sa.Text(), autoincrement=False, nullable=False),
+        sa.PrimaryKeyConstraint("sha256", name="doomed_blobs_pkey"),
+        comment="Their rows in files are gone, and they may still be in the blob store",
+    )
+    op.create_table(
+        "duty_runs",
+        sa.Column("name", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column(
+            "ran_at", sa.DateTime(timezone=True), comment="The end of the last pass that worked"
+        ),
+        sa.Column("failed_at", sa.DateTime(timezone=True)),
+        sa.Column("error", sa.Text()),
+        sa.PrimaryKeyConstraint("name", name="duty_runs_pkey"),
     )
     op.create_table(
         "files",
@@ -43,6 +54,9 @@ def upgrade() -> None:
         sa.Column("sha256", sa.Text(), nullable=False),
         sa.Column("md5", sa.Text(), nullable=False),
         sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column(
+            "content", sa.LargeBinary(), comment="Of a small file. Any other is in the blob store"
+        ),
         sa.Column(
             "created_at",
             sa.DateTime(timezone=True),
@@ -52,6 +66,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="files_pkey"),
         sa.UniqueConstraint("sha256", name="files_sha256_key"),
     )
+    op.create_table(
+        "loose_files",
+        sa.Column("file_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("file_id", name="loose_files_pkey"),
+        comment="Each is deleted when it is due, unless something refers to it by then",
+    )
+    op.create_index("loose_files_by_time", "loose_files", ["due_at"])
     op.create_table(
         "plan_classes",
         sa.Column("name", sa.Text(), autoincrement=False, nullable=False),
@@ -114,7 +136,21 @@ def upgrade() -> None:
             postgresql.ARRAY(sa.Integer()),
             server_default=sa.text("'{}'"),
             nullable=False,
-            comment="Volunteers who may not take it",
+            comment="Volunteers; networks are < 0",
+        ),
+        sa.Column(
+            "network",
+            sa.Integer(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="The first network in `barred`, or 0",
+        ),
+        sa.Column(
+            "hardware",
+            sa.Integer(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="Of its first task that counts",
         ),
         sa.Column(
             "started_at",
@@ -127,7 +163,7 @@ def upgrade() -> None:
     op.create_index(
         "queue_by_holder",
         "queue",
-        ["lane_id", "holder"],
+        ["lane_id", "holder", "network"],
         postgresql_where=sa.text("holder IS NOT NULL"),
     )
     op.create_index(
@@ -137,6 +173,37 @@ def upgrade() -> None:
         "queue_started", "queue", ["lane_id", "position"], postgresql_where=sa.text("attempts > 0")
     )
     op.create_table(
+        "recalls",
+        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False, comment="host, volunteer, version or gpu"),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column(
+            "keys", postgresql.ARRAY(sa.Text()), nullable=False, comment="Ids, or a GPU's model"
+        ),
+        sa.Column(
+            "jobs",
+            sa.BigInteger(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="That were run again",
+        ),
+        sa.Column(
+            "created_at",
+            sa.DateTime(timezone=True),
+            server_default=sa.text("now()"),
+            nullable=False,
+        ),
+        sa.Column("lifted_at", sa.DateTime(timezone=True)),
+        sa.PrimaryKeyConstraint("id", name="recalls_pkey"),
+    )
+    op.create_index(
+        "one_recall_in_force",
+        "recalls",
+        ["kind", "name"],
+        unique=True,
+        postgresql_where=sa.text("lifted_at IS NULL"),
+    )
+    op.create_table(
         "reviews",
         sa.Column("job_id", sa.BigInteger(), nullable=False),
         sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
@@ -144,6 +211,13 @@ def upgrade() -> None:
         comment="Jobs whose tasks changed. A job may be listed twice, so that adding never waits",
     )
     op.create_index("reviews_by_time", "reviews", ["due_at"])
+    op.create_table(
+        "teams",
+        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="teams_pkey"),
+        sa.UniqueConstraint("name", name="teams_name_key"),
+    )
     op.create_table(
         "volunteers",
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
@@ -179,6 +253,9 @@ def upgrade() -> None:
             server_default=sa.text("now()"),
             nullable=False,
         ),
+        sa.ForeignKeyConstraint(
+            ["team"], ["teams.name"], name="volunteers_team_fkey", onupdate="CASCADE"
+        ),
         sa.PrimaryKeyConstraint("id", name="volunteers_pkey"),
         sa.UniqueConstraint("account_key", name="volunteers_account_key_key"),
         sa.UniqueConstraint("email", name="volunteers_email_key"),
@@ -186,51 +263,43 @@ def upgrade() -> None:
     )
     op.create_index("volunteers_by_signup", "volunteers", ["signup_network", "created_at"])
     op.create_table(
-        "batches",
+        "apps",
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
-        sa.Column("app_id", sa.Integer(), nullable=False),
-        sa.Column("owner_id", sa.Integer(), nullable=False),
         sa.Column(
-            "inputs",
-            postgresql.ARRAY(sa.Text()),
+            "manifest",
+            postgresql.JSONB(astext_type=sa.Text()),
             nullable=False,
-            comment="As the app had them when the batch began",
+            comment="The app.toml last published",
         ),
-        sa.Column("outputs", postgresql.ARRAY(sa.Text()), nullable=False),
-        sa.Column("quorum", sa.SmallInteger(), nullable=False),
-        sa.Column("is_broadcast", sa.Boolean(), nullable=False),
-        sa.Column("weight", sa.Double(), server_default=sa.text("1"), nullable=False),
         sa.Column(
-            "terms",
-            sa.Text(),
+            "size_thresholds",
+            postgresql.ARRAY(sa.Double()),
             server_default=sa.text("'{}'"),
             nullable=False,
-            comment="JSON. These override those of its lanes",
+            comment="From the census",
         ),
+        sa.Column("min_avg_pfc", sa.Double(), comment="NULL until the first scale update"),
         sa.Column(
-            "time_expected",
-            sa.Double(),
-            server_default=sa.text("0"),
+            "is_pfc_assumed",
+            sa.Boolean(),
+            server_default=sa.text("false"),
             nullable=False,
-            comment="Device-seconds, of valid tasks",
+            comment="It rests on GPUs alone",
         ),
-        sa.Column("time_taken", sa.Double(), server_default=sa.text("0"), nullable=False),
-        sa.Column("total", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
-        sa.Column("done", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
-        sa.Column("failed", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
-        sa.Column("cancelled", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("publisher_id", sa.Integer(), nullable=False),
+        sa.Column("code_id", sa.BigInteger(), comment="An archive of its server-side code"),
+        sa.Column("generator_error", sa.Text()),
         sa.Column(
             "created_at",
             sa.DateTime(timezone=True),
             server_default=sa.text("now()"),
             nullable=False,
         ),
-        sa.CheckConstraint("done + failed + cancelled <= total", name="jobs_end_once"),
-        sa.ForeignKeyConstraint(["app_id"], ["apps.id"], name="batches_app_id_fkey"),
-        sa.ForeignKeyConstraint(["owner_id"], ["volunteers.id"], name="batches_owner_id_fkey"),
-        sa.PrimaryKeyConstraint("id", name="batches_pkey"),
-        sa.UniqueConstraint("name", name="batches_name_key"),
+        sa.ForeignKeyConstraint(["code_id"], ["files.id"], name="apps_code_id_fkey"),
+        sa.ForeignKeyConstraint(["publisher_id"], ["volunteers.id"], name="apps_publisher_id_fkey"),
+        sa.PrimaryKeyConstraint("id", name="apps_pkey"),
+        sa.UniqueConstraint("name", name="apps_name_key"),
     )
     op.create_table(
         "hosts",
@@ -250,6 +319,9 @@ def upgrade() -> None:
         sa.Column("active_frac", sa.Double(), server_default=sa.text("1"), nullable=False),
         sa.Column("gpu_active_frac", sa.Double(), server_default=sa.text("1"), nullable=False),
         sa.Column("usable_disk", sa.Double(), server_default=sa.text("0"), nullable=False),
+        sa.Column(
+            "network", sa.Integer(), comment="Stands for its last address. NULL if that is exempt"
+        ),
         sa.Column("venue", sa.Text(), server_default=sa.text("''"), nullable=False),
         sa.Column(
             "is_idle",
@@ -315,6 +387,100 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("sha256", name="tokens_pkey"),
     )
     op.create_table(
+        "batches",
+        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("app_id", sa.Integer(), nullable=False),
+        sa.Column("owner_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "inputs",
+            postgresql.ARRAY(sa.Text()),
+            nullable=False,
+            comment="As the app had them when the batch began",
+        ),
+        sa.Column("outputs", postgresql.ARRAY(sa.Text()), nullable=False),
+        sa.Column("optional_outputs", postgresql.ARRAY(sa.Text()), nullable=False),
+        sa.Column("quorum", sa.SmallInteger(), nullable=False),
+        sa.Column("is_broadcast", sa.Boolean(), nullable=False),
+        sa.Column(
+            "is_cancelled",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="No generator adds to it",
+        ),
+        sa.Column("weight", sa.Double(), server_default=sa.text("1"), nullable=False),
+        sa.Column(
+            "terms",
+            sa.Text(),
+            server_default=sa.text("'{}'"),
+            nullable=False,
+            comment="JSON. These override those of its lanes",
+        ),
+        sa.Column(
+            "time_expected",
+            sa.Double(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="Device-seconds, of valid tasks",
+        ),
+        sa.Column("time_taken", sa.Double(), server_default=sa.text("0"), nullable=False),
+        sa.Column("total", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("done", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("failed", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("cancelled", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("purged", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("generated", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column(
+            "last_rank",
+            sa.BigInteger(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="Of the job that ended last",
+        ),
+        sa.Column(
+            "thinned_rank",
+            sa.BigInteger(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="Up to here, only results are kept",
+        ),
+        sa.Column("expire_after", sa.Double(), comment="From a job's end to its purge"),
+        sa.Column("retired_at", sa.DateTime(timezone=True)),
+        sa.Column(
+            "created_at",
+            sa.DateTime(timezone=True),
+            server_default=sa.text("now()"),
+            nullable=False,
+        ),
+        sa.CheckConstraint("done + failed + cancelled <= total", name="jobs_end_once"),
+        sa.ForeignKeyConstraint(["app_id"], ["apps.id"], name="batches_app_id_fkey"),
+        sa.ForeignKeyConstraint(["owner_id"], ["volunteers.id"], name="batches_owner_id_fkey"),
+        sa.PrimaryKeyConstraint("id", name="batches_pkey"),
+        sa.UniqueConstraint("name", name="batches_name_key"),
+    )
+    op.create_table(
+        "host_profiles",
+        sa.Column("host_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("profile", postgresql.JSONB(astext_type=sa.Text()), nullable=False),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="host_profiles_host_id_fkey"),
+        sa.PrimaryKeyConstraint("host_id", name="host_profiles_pkey"),
+    )
+    op.create_table(
+        "idle_hosts",
+        sa.Column("host_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column(
+            "devices",
+            postgresql.JSONB(astext_type=sa.Text()),
+            nullable=False,
+            comment="How many of each resource were left without work",
+        ),
+        sa.Column("expected_until", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="idle_hosts_host_id_fkey"),
+        sa.PrimaryKeyConstraint("host_id", name="idle_hosts_pkey"),
+    )
+    op.create_index("idle_hosts_by_time", "idle_hosts", ["expected_until"])
+    op.create_table(
         "versions",
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
         sa.Column("app_id", sa.Integer(), nullable=False),
@@ -335,6 +501,10 @@ def upgrade() -> None:
         sa.Column("api_version", sa.Text(), nullable=False),
         sa.Column("pfc_samples", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
         sa.Column("pfc_mean", sa.Double(), server_default=sa.text("0"), nullable=False),
+        sa.Column("cost_samples", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("cost_mean", sa.Double(), server_default=sa.text("0"), nullable=False),
+        sa.Column("peak_samples", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("peak_mean", sa.Double(), server_default=sa.text("0"), nullable=False),
         sa.Column(
             "pfc_scale",
             sa.Double(),
@@ -360,54 +530,33 @@ def upgrade() -> None:
         ),
     )
     op.create_table(
-        "volunteer_credit",
-        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
-        sa.Column("total", sa.Double(), nullable=False),
-        sa.Column("recent", sa.Double(), nullable=False, comment="Credit a day, as of updated_at"),
-        sa.Column("updated_at", sa.DateTime(timezone=True), nullable=False),
-        sa.ForeignKeyConstraint(["id"], ["volunteers.id"], name="volunteer_credit_id_fkey"),
-        sa.PrimaryKeyConstraint("id", name="volunteer_credit_pkey"),
+        "going_rates",
+        sa.Column("batch_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("magnitude", sa.SmallInteger(), autoincrement=False, nullable=False),
+        sa.Column("number", sa.BigInteger(), sa.Identity(always=False), nullable=False),
+        sa.Column("app_id", sa.Integer(), nullable=False),
+        sa.Column("rate_samples", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("rate_mean", sa.Double(), server_default=sa.text("0"), nullable=False),
+        sa.ForeignKeyConstraint(["batch_id"], ["batches.id"], name="going_rates_batch_id_fkey"),
+        sa.PrimaryKeyConstraint("batch_id", "magnitude", name="going_rates_pkey"),
+        comment="Credited FLOPs for each declared one, for a batch's jobs of about one size",
     )
+    op.create_index("going_rates_by_app", "going_rates", ["app_id", "number"])
     op.create_table(
-        "host_credit",
-        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
-        sa.Column("total", sa.Double(), nullable=False),
-        sa.Column("recent", sa.Double(), nullable=False, comment="Credit a day, as of updated_at"),
-        sa.Column("updated_at", sa.DateTime(timezone=True), nullable=False),
-        sa.ForeignKeyConstraint(["id"], ["hosts.id"], name="host_credit_id_fkey"),
-        sa.PrimaryKeyConstraint("id", name="host_credit_pkey"),
+        "inputs",
+        sa.Column("file_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("batch_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("uses", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["batch_id"], ["batches.id"], name="inputs_batch_id_fkey"),
+        sa.ForeignKeyConstraint(["file_id"], ["files.id"], name="inputs_file_id_fkey"),
+        sa.PrimaryKeyConstraint("file_id", "batch_id", name="inputs_pkey"),
+        comment="Counts the references in input_ids, which no foreign key can guard",
     )
-    op.create_table(
-        "host_profiles",
-        sa.Column("host_id", sa.Integer(), autoincrement=False, nullable=False),
-        sa.Column("profile", postgresql.JSONB(astext_type=sa.Text()), nullable=False),
-        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="host_profiles_host_id_fkey"),
-        sa.PrimaryKeyConstraint("host_id", name="host_profiles_pkey"),
-    )
-    op.create_table(
-        "idle_hosts",
-        sa.Column("host_id", sa.Integer(), autoincrement=False, nullable=False),
-        sa.Column(
-            "devices",
-            postgresql.JSONB(astext_type=sa.Text()),
-            nullable=False,
-            comment="How many of each resource were left without work",
-        ),
-        sa.Column("expected_until", sa.DateTime(timezone=True), nullable=False),
-        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="idle_hosts_host_id_fkey"),
-        sa.PrimaryKeyConstraint("host_id", name="idle_hosts_pkey"),
-    )
-    op.create_index("idle_hosts_by_time", "idle_hosts", ["expected_until"])
     op.create_table(
         "jobs",
         sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
         sa.Column("batch_id", sa.Integer(), nullable=False),
-        sa.Column(
-            "lane_id",
-            sa.Integer(),
-            nullable=False,
-            comment="The lane is deleted once its batch has ended",
-        ),
+        sa.Column("lane_id", sa.Integer(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column(
             "state",
@@ -432,6 +581,14 @@ def upgrade() -> None:
             server_default=sa.text("0"),
             nullable=False,
             comment="Earlier tasks commit it to nothing",
+        ),
+        sa.Column("credit", sa.Double(), comment="For an app with fixed credit"),
+        sa.Column(
+            "run_from",
+            sa.SmallInteger(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="The first task since it reopened",
         ),
         sa.Column(
             "takes_any_host",
@@ -475,10 +632,36 @@ def upgrade() -> None:
         sa.Column(
             "home_id", sa.Integer(), comment="For started jobs: the lane whose terms these narrow"
         ),
+        sa.Column(
+            "is_open",
+            sa.Boolean(),
+            server_default=sa.text("true"),
+            nullable=False,
+            comment="False once its batch has ended",
+        ),
         sa.ForeignKeyConstraint(["batch_id"], ["batches.id"], name="lanes_batch_id_fkey"),
         sa.PrimaryKeyConstraint("id", name="lanes_pkey"),
         sa.UniqueConstraint("batch_id", "bucket", "terms", name="lanes_batch_id_bucket_terms_key"),
         comment="Needs are the easiest of any job in the lane",
+    )
+    op.create_index("lanes_open", "lanes", ["id"], postgresql_where=sa.text("is_open"))
+    op.create_table(
+        "purged_usage",
+        sa.Column("batch_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("version_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("tasks", sa.BigInteger(), nullable=False),
+        sa.Column("valid", sa.BigInteger(), nullable=False),
+        sa.Column("elapsed_time", sa.Double(), nullable=False),
+        sa.Column("cpu_time", sa.Double(), nullable=False),
+        sa.Column("credit", sa.Double(), nullable=False),
+        sa.Column("peak_working_set", sa.BigInteger()),
+        sa.Column("peak_disk", sa.BigInteger()),
+        sa.ForeignKeyConstraint(["batch_id"], ["batches.id"], name="purged_usage_batch_id_fkey"),
+        sa.ForeignKeyConstraint(
+            ["version_id"], ["versions.id"], name="purged_usage_version_id_fkey"
+        ),
+        sa.PrimaryKeyConstraint("batch_id", "version_id", name="purged_usage_pkey"),
+        comment="What is kept of purged tasks",
     )
     op.create_table(
         "track_records",
@@ -516,6 +699,7 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("version_id", "open_name", name="version_files_pkey"),
     )
+    op.create_index("version_files_by_file", "version_files", ["file_id"])
     op.create_table(
         "broadcasts",
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
@@ -531,6 +715,31 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="broadcasts_pkey"),
         comment="Each becomes a job for every host that matches its lane, when that host calls",
     )
+    op.create_table(
+        "deliveries",
+        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("end_rank", sa.BigInteger(), nullable=False),
+        sa.Column(
+            "error_bits",
+            sa.SmallInteger(),
+            nullable=False,
+            comment="As BOINC's scripts expect them",
+        ),
+        sa.Column("app_id", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column(
+            "tries",
+            sa.Integer(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="That have failed",
+        ),
+        sa.Column("error", sa.Text(), comment="Of the last try"),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="deliveries_job_id_fkey"),
+        sa.PrimaryKeyConstraint("job_id", name="deliveries_pkey"),
+        comment="Ended jobs that their app's function, script or webhook has yet to take",
+    )
+    op.create_index("deliveries_due", "deliveries", ["app_id", "due_at"])
     op.create_table(
         "tasks",
         sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
@@ -556,6 +765,8 @@ def upgrade() -> None:
                 "invalid",
                 "error",
                 "incomplete",
+                "rejected",
+                "recalled",
                 "aborted",
                 "unused",
                 name="task_state",
@@ -571,6 +782,30 @@ def upgrade() -> None:
             nullable=False,
             comment="In its host's record",
         ),
+        sa.Column(
+            "is_alone",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="Adaptive replication skipped its twin",
+        ),
+        sa.Column(
+            "is_thinned",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="Its outputs have been deleted",
+        ),
+        sa.Column(
+            "hardware", sa.Integer(), nullable=False, comment="Stands for the model of CPU or GPU"
+        ),
+        sa.Column("sent_to", sa.Integer(), comment="A network, as in hosts"),
+        sa.Column("reported_from", sa.Integer()),
+        sa.Column("gpu_model", sa.Text()),
+        sa.Column(
+            "validator", sa.Text(), comment="That judged it. NULL for a comparison of every byte"
+        ),
+        sa.Column("objection", sa.Text(), comment="Why it was rejected"),
         sa.Column("host_class", sa.Text(), comment="For homogeneous redundancy"),
         sa.Column("exit_status", sa.Integer()),
         sa.Column("reported_at", sa.DateTime(timezone=True)),
@@ -611,13 +846,72 @@ def upgrade() -> None:
         sa.Column("attempt", sa.SmallInteger(), autoincrement=False, nullable=False),
         sa.Column("credit", sa.Double(), nullable=False),
         sa.Column("claim", sa.Double(), nullable=False, comment="The task's own claim, as credit"),
+        sa.Column("seconds", sa.Double(), nullable=False),
+        sa.Column("peak_flops", sa.Double(), nullable=False),
+        sa.Column("version_scale", sa.Double(), nullable=False),
+        sa.Column("host_scale", sa.Double(), nullable=False),
+        sa.Column(
+            "anchor", sa.Double(), nullable=False, comment="What the job was expected to earn"
+        ),
         sa.Column("granted_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("team_id", sa.Integer()),
+        sa.Column("is_normal", sa.Boolean(), nullable=False, comment="Both scales were measured"),
+        sa.Column(
+            "basis",
+            sa.Text(),
+            nullable=False,
+            comment="The app's credit mode, or `late` or `broadcast`",
+        ),
+        sa.Column("cap", sa.Text(), comment="What held the claim down"),
         sa.CheckConstraint("credit >= 0 AND credit < 'Infinity'", name="credit_is_a_figure"),
         sa.ForeignKeyConstraint(
             ["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"], name="grants_job_id_fkey"
         ),
         sa.PrimaryKeyConstraint("job_id", "attempt", name="grants_pkey"),
-        comment="The ledger: rows are only ever added",
+        comment="The ledger. A row never changes, and goes only when its job is purged",
+    )
+    op.create_table(
+        "inspections",
+        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("attempt", sa.SmallInteger(), autoincrement=False, nullable=False),
+        sa.Column("app_id", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column(
+            "tries",
+            sa.Integer(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="That have failed",
+        ),
+        sa.Column("error", sa.Text(), comment="Of the last try"),
+        sa.Column(
+            "finding",
+            sa.Enum("pending", "good", "outlier", "suspicious", "bad", name="finding"),
+            server_default=sa.text("'pending'"),
+            nullable=False,
+        ),
+        sa.Column("remark", sa.Text(), comment="What the validator printed"),
+        sa.Column(
+            "matches",
+            postgresql.ARRAY(sa.SmallInteger()),
+            server_default=sa.text("'{}'"),
+            nullable=False,
+            comment="Tasks that it agrees with",
+        ),
+        sa.ForeignKeyConstraint(
+            ["job_id", "attempt"],
+            ["tasks.job_id", "tasks.attempt"],
+            name="inspections_job_id_fkey",
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("job_id", "attempt", name="inspections_pkey"),
+        comment="For the tasks of apps whose validators read the files",
+    )
+    op.create_index(
+        "inspections_due",
+        "inspections",
+        ["app_id", "due_at"],
+        postgresql_where=sa.text("finding = 'pending'"),
     )
     op.create_table(
         "outputs",
@@ -631,6 +925,7 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("job_id", "attempt", "position", name="outputs_pkey"),
     )
+    op.create_index("outputs_by_file", "outputs", ["file_id"])
     op.create_table(
         "trickles",
         sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
@@ -641,7 +936,10 @@ def upgrade() -> None:
         sa.Column("text", sa.Text(), nullable=False),
         sa.Column("is_delivered", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(
-            ["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"], name="trickles_job_id_fkey"
+            ["job_id", "attempt"],
+            ["tasks.job_id", "tasks.attempt"],
+            name="trickles_job_id_fkey",
+            ondelete="CASCADE",
         ),
         sa.PrimaryKeyConstraint(
             "job_id", "attempt", "is_to_host", "sent_at", "md5", name="trickles_pkey"

@@ -6,11 +6,12 @@ import tomllib
 from functools import cached_property
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     IPvAnyNetwork,
@@ -27,6 +28,7 @@ from pydantic_settings import (
 )
 
 from minga.errors import MingaError, describe
+from minga.units import DAY, MB, MINUTE, parse_duration, parse_size
 
 SETTINGS_FILE = "minga.toml"
 BEHIND_PROXY = ("127.0.0.1", 8000)
@@ -60,6 +62,11 @@ class Settings(BaseSettings):
     url: str = Field(max_length=200)
     listen: str | None = None
     trusted_proxies: list[IPvAnyNetwork] = []
+    exempt_networks: list[IPvAnyNetwork] = []
+    min_free_disk: Annotated[float, Field(ge=0), BeforeValidator(parse_size)] = 500 * MB
+    delete_after: Annotated[float, Field(ge=0, le=366 * DAY), BeforeValidator(parse_duration)] = (
+        10 * MINUTE
+    )
     database_url: SecretStr | None = None
     postgres_bin: Path | None = None
     limits: Limits = Limits()

@@ -7,6 +7,7 @@ MINUTE, HOUR, DAY = 60, 3600, 86400
 
 _SIZES = {"TB": TB, "GB": GB, "MB": MB, "KB": KB, "bytes": 1}
 _DURATIONS = {"days": DAY, "hours": HOUR, "minutes": MINUTE, "seconds": 1}
+_SPEEDS = {"PFLOPS": 10**15, "TFLOPS": 10**12, "GFLOPS": 10**9, "MFLOPS": 10**6}
 _SIZE_WORDS = {"b": 1, "byte": 1, "bytes": 1} | {
     letter + ending: size
     for letter, size in zip("kmgt", (KB, MB, GB, TB), strict=True)
@@ -59,6 +60,10 @@ def show_size(size: float) -> str:
 def show_duration(seconds: float) -> str:
     text = _show(seconds, _DURATIONS)
     return text.removesuffix("s") if text.startswith("1 ") else text
+
+
+def show_flops(speed: float) -> str:
+    return _show(speed, _SPEEDS)
 
 
 def counted(number: int, noun: str) -> str:

@@ -6,6 +6,7 @@ import threading
 import time
 from datetime import UTC, datetime, timedelta
 from itertools import count
+from textwrap import dedent
 
 import httpx
 import uvicorn
@@ -16,8 +17,7 @@ from minga.actions.check import check
 from minga.actions.init import create_project
 from minga.db.engine import open_engine
 from minga.db.identity import load_identity
-from minga.duties.catalogue import DUTIES
-from minga.duties.loop import run_once
+from minga.duties.loop import run_now
 from minga.files.blobs import BlobStore
 from minga.settings import Limits, ProjectFolder
 from minga.simulation.client import SimulatedClient, create_account
@@ -26,9 +26,13 @@ from minga.web.app import server_config
 
 LINUX = "x86_64-pc-linux-gnu"
 UPPER = "#!/bin/sh\ntr a-z A-Z < in > out\n"
+LARGE = b"Too large to be kept in the database.\n" * 1000
 
 
-def write_app(folder, versions=(f"1.0/{LINUX}",), toml="", name="upper", program=UPPER):
+def write_app(folder, versions=(f"1.0/{LINUX}",), toml="", name="upper", program=UPPER, code=None):
+    for file, content in (code or {}).items():
+        (folder / "server").mkdir(parents=True, exist_ok=True)
+        (folder / "server" / file).write_text(dedent(content).lstrip())
     for version in versions:
         (folder / version).mkdir(parents=True, exist_ok=True)
         (folder / version / "run").write_text(program)
@@ -98,12 +102,19 @@ class Server:
         now = datetime.now(UTC) + timedelta(days=days_later)
 
         async def run(engine):
-            return [await run_once(DUTIES[d], engine, self.folder.settings, now) for d in duties]
+            return [await run_now(d, self.folder, engine, now) for d in duties]
 
         counts = self.with_engine(run, lookups_only=True)
         # The web process hears of changes through a notification.
         time.sleep(0.03)
         return counts
+
+    def settle(self, **options):
+        """Judge all that has been reported, whatever the validator."""
+        return self.run("credit", "validate", "credit", **options)
+
+    def blobs(self):
+        return [path for path in (self.folder.files / "blobs").rglob("*") if path.is_file()]
 
     def age_tasks(self, seconds):
         """As if every task had been sent that much earlier."""
@@ -143,7 +154,9 @@ class Server:
 def finish(client, output=b"HELLO", **details):
     """Finish all that the client holds, ready for its next call."""
     for task in list(client.held.values()):
-        outputs = {} if output is None else {file.open_name: output for file in task.outputs}
+        outputs = (
+            output if isinstance(output, dict) else {f.open_name: output for f in task.outputs}
+        )
         client.finish(Finished(task, **details), outputs)
 
 

@@ -4,12 +4,12 @@ import re
 import secrets
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
-from ipaddress import IPv6Address, ip_address, ip_network
 
 from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from minga.accounts import passwords
+from minga.accounts.networks import network_of
 from minga.db.engine import Connection, Engine
 from minga.db.locks import Lock, acquire
 from minga.db.tables import volunteers
@@ -42,17 +42,6 @@ def clean_email(email: str) -> str:
     if len(email) > 254 or not email.isprintable() or not _EMAIL.fullmatch(email):
         raise AccountError(AccountFault.BAD_ADDRESS, "That is not an email address.")
     return email
-
-
-def signup_network(address: str) -> str:
-    """What the sign-up limit counts by. One IPv6 subscriber has a whole /64."""
-    try:
-        ip = ip_address(address.partition("%")[0])
-    except ValueError:
-        return "unknown"
-    if isinstance(ip, IPv6Address):
-        return str(ip.ipv4_mapped or ip_network((ip, 64), strict=False))
-    return str(ip)
 
 
 async def _find(connection: Connection, condition: ColumnElement[bool]) -> Volunteer | None:
@@ -99,7 +88,7 @@ async def sign_up(
     if not 0 < len(name) <= MAX_NAME or not name.isprintable():
         raise AccountError(AccountFault.BAD_NAME, f"Choose a name of 1 to {MAX_NAME} characters.")
 
-    network = signup_network(address)
+    network = network_of(address)
     async with engine.connect() as connection:
         existing = await _find(connection, volunteers.c.email == email)
         if not existing:

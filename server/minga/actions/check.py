@@ -1,48 +1,57 @@
 """Audits what must always be true of the database and the files. Safe while the project serves."""
 
 import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import select, text
+from sqlalchemy import ARRAY, Text, any_, literal, select, text
 
+from minga.actions.status import SET_ASIDE
 from minga.db.engine import Connection, Engine
 from minga.db.states import COUNTING, sql_list
 from minga.db.tables import files
 from minga.files.blobs import Blob, BlobStore, blob_of
+from minga.files.deletion import is_referred_to
 
 _EXAMPLES = 5
 _TASK = "format('job %s task %s', job_id, attempt)"
-_UNREVIEWED = "job_id NOT IN (SELECT job_id FROM reviews)"
+_AWAITED = (
+    "SELECT job_id FROM reviews UNION SELECT job_id FROM inspections WHERE finding = 'pending'"
+)
 _ANSWERS = """
     SELECT job_id, attempt, array_agg(file_id ORDER BY position) AS files FROM outputs GROUP BY 1, 2
 """
 
 
-def _totals_match(owner: str) -> str:
+def _totals_match(owner: str, column: str) -> str:
     return f"""
-        SELECT '{owner} ' || id FROM {owner}_credit FULL JOIN (
-            SELECT {owner}_id AS id, sum(credit) AS granted
-            FROM grants JOIN tasks USING (job_id, attempt) GROUP BY 1
+        SELECT '{owner} ' || id FROM (SELECT * FROM credit_totals WHERE owner = '{owner}') totals
+        FULL JOIN (
+            SELECT {column} AS id, sum(grants.credit) AS granted FROM grants
+            JOIN tasks USING (job_id, attempt) JOIN versions ON versions.id = version_id
+            WHERE {column} IS NOT NULL GROUP BY 1
         ) ledger USING (id)
-        WHERE total IS NULL OR granted IS NULL OR abs(total - granted) > 1e-9 * granted + 1e-12
+        WHERE total IS NULL OR abs(total - purged - COALESCE(granted, 0)) > 1e-9 * total + 1e-12
     """
 
 
 # Each query lists the offenders.
 _INVARIANTS = {
-    "every open job is queued, running or about to be reviewed": """
+    "every open job is queued, running or about to be reviewed": f"""
         SELECT 'job ' || id FROM (
             SELECT id FROM jobs WHERE state = 'open'
             EXCEPT SELECT job_id FROM queue
             EXCEPT SELECT job_id FROM tasks WHERE state = 'running'
-            EXCEPT SELECT job_id FROM reviews
+            EXCEPT ({_AWAITED})
         ) stranded
     """,
     "only open jobs are queued, each in its lane": """
         SELECT 'job ' || job_id FROM queue
         LEFT JOIN jobs ON jobs.id = job_id LEFT JOIN lanes ON lanes.id = queue.lane_id
         WHERE state IS DISTINCT FROM 'open' OR lanes.batch_id IS DISTINCT FROM jobs.batch_id
-            OR copies < 1
+            OR copies < 1 OR NOT is_open
     """,
     "no task's name can be given out again": f"""
         SELECT {_TASK} FROM queue JOIN tasks USING (job_id) WHERE attempt >= attempts
@@ -63,8 +72,9 @@ _INVARIANTS = {
     "every report is kept, and is judged once its job has ended": f"""
         SELECT {_TASK} FROM tasks JOIN jobs ON jobs.id = job_id
         WHERE (reported_at IS NULL) <> (tasks.state IN ('running', 'timed_out', 'lost'))
+                AND tasks.state <> 'recalled'
             OR tasks.state IN ('valid', 'invalid') AND jobs.state <> 'done'
-            OR tasks.state = 'returned' AND jobs.state <> 'open' AND {_UNREVIEWED}
+            OR tasks.state = 'returned' AND jobs.state <> 'open' AND job_id NOT IN ({_AWAITED})
     """,
     "every finished job has a valid accepted task, with all its outputs": f"""
         SELECT 'job ' || jobs.id FROM jobs JOIN batches ON batches.id = batch_id
@@ -72,48 +82,56 @@ _INVARIANTS = {
         LEFT JOIN ({_ANSWERS}) answer USING (job_id, attempt)
         WHERE jobs.state = 'done' AND (
             tasks.state IS DISTINCT FROM 'valid'
-            OR COALESCE(cardinality(answer.files), 0) <> cardinality(batches.outputs)
+            OR COALESCE(cardinality(answer.files), 0)
+                < cardinality(batches.outputs) - cardinality(optional_outputs)
         )
     """,
-    "tasks are valid exactly when they agree with the accepted one": f"""
+    "tasks judged by their bytes are valid exactly when those are the accepted ones": f"""
         WITH answers AS ({_ANSWERS})
         SELECT {_TASK} FROM (
             SELECT job_id, attempt, tasks.state, accepted_attempt, own.files
             FROM tasks JOIN jobs ON jobs.id = job_id LEFT JOIN answers own USING (job_id, attempt)
-            WHERE tasks.state IN ('valid', 'invalid')
+            WHERE tasks.state IN ('valid', 'invalid') AND validator IS NULL AND NOT is_thinned
         ) judged
         LEFT JOIN answers accepted(job, number, files) ON (job, number) = (job_id, accepted_attempt)
         WHERE (state = 'valid') <> (judged.files IS NOT DISTINCT FROM accepted.files)
     """,
-    "each valid task is credited once, and no other": f"""
+    "each valid task is credited once, and no other unless its job was run again": f"""
         SELECT {_TASK} FROM tasks FULL JOIN grants USING (job_id, attempt)
-        GROUP BY job_id, attempt, state
-        HAVING count(credit) <> CASE WHEN state = 'valid' THEN 1 ELSE 0 END
+        LEFT JOIN jobs ON jobs.id = job_id
+        WHERE CASE WHEN grants.credit IS NULL THEN tasks.state = 'valid'
+            ELSE tasks.state IS DISTINCT FROM 'valid' AND attempt >= run_from END
     """,
     "a job's valid tasks have equal credit": """
         SELECT 'job ' || job_id FROM grants GROUP BY job_id HAVING min(credit) <> max(credit)
     """,
-    "hosts' credit adds up to the ledger": _totals_match("host"),
-    "volunteers' credit adds up to the ledger": _totals_match("volunteer"),
+    **{
+        f"{owner}s' credit adds up to the ledger": _totals_match(owner, f"{owner}_id")
+        for owner in ("host", "volunteer", "team", "app")
+    },
     "batches count their jobs rightly": """
         SELECT 'batch ' || batches.name FROM batches LEFT JOIN jobs ON batch_id = batches.id
-        GROUP BY batches.id HAVING (total, done, failed, cancelled, done + failed + cancelled) <> (
-            count(jobs.id),
-            count(*) FILTER (WHERE state = 'done'),
-            count(*) FILTER (WHERE state = 'failed'),
-            count(*) FILTER (WHERE state = 'cancelled'),
-            count(DISTINCT end_rank)
-        )
+        GROUP BY batches.id HAVING (total - purged, total - done - failed - cancelled) <> (
+            count(jobs.id), count(*) FILTER (WHERE state = 'open')
+        ) OR count(*) FILTER (WHERE state = 'done') NOT BETWEEN done - purged AND done
+            OR count(*) FILTER (WHERE state = 'failed') NOT BETWEEN failed - purged AND failed
+            OR count(end_rank) <> count(DISTINCT end_rank) OR max(end_rank) > last_rank
     """,
-    "every job's inputs are on record": """
-        SELECT 'job ' || jobs.id FROM jobs, unnest(input_ids) input
-        WHERE NOT EXISTS (SELECT FROM files WHERE id = input)
+    "every job's inputs are on record, and counted": """
+        SELECT format('file %s of batch %s', file_id, batch_id) FROM inputs FULL JOIN (
+            SELECT file_id, batch_id, count(*) FROM (
+                SELECT batch_id, input_ids FROM jobs UNION ALL
+                SELECT batch_id, input_ids FROM broadcasts JOIN lanes ON lanes.id = lane_id
+            ) job, unnest(input_ids) file_id GROUP BY 1, 2
+        ) used USING (file_id, batch_id) WHERE uses IS DISTINCT FROM count
     """,
-    "no job is set aside": """
-        SELECT format('job %s (%s)', job_id, error) FROM reviews WHERE error IS NOT NULL
+    "every file is needed, or is due to be deleted": f"""
+        SELECT 'file ' || sha256 FROM files WHERE NOT ({is_referred_to("files.id")})
+            AND NOT EXISTS (SELECT FROM loose_files WHERE file_id = files.id)
     """,
+    "no job is set aside": f"SELECT format('job %s (%s)', job_id, error) FROM ({SET_ASIDE}) aside",
 }
-_FILES_INTACT = "every file on record is on disk, unchanged"
+_FILES_INTACT = "every file on record is held, unchanged"
 
 
 @dataclass(frozen=True)
@@ -134,18 +152,31 @@ async def check(engine: Engine, blobs: BlobStore) -> list[Finding]:
             sample = f"SELECT *, count(*) OVER () FROM ({query}) offenders LIMIT {_EXAMPLES}"
             rows = (await connection.execute(text(sample))).all()
             findings.append(Finding(invariant, rows[0][1] if rows else 0, [row[0] for row in rows]))
-        return [*findings, await _check_files(connection, blobs)]
+        damaged = await _damaged_files(connection, blobs)
+    # The files duty may have deleted some since that moment.
+    async with engine.connect() as connection:
+        kept = select(files.c.sha256).where(
+            files.c.sha256 == any_(literal(list(damaged), ARRAY(Text)))
+        )
+        offenders = [damaged[sha256] for sha256 in await connection.scalars(kept)]
+    return [*findings, Finding(_FILES_INTACT, len(offenders), offenders[:_EXAMPLES])]
 
 
-async def _check_files(connection: Connection, blobs: BlobStore) -> Finding:
-    def damaged(recorded: list[Blob]) -> list[str]:
-        paths = {blob: blobs.path(blob.sha256) for blob in recorded}
-        return [
-            str(path) for blob, path in paths.items() if not path.is_file() or blob_of(path) != blob
-        ]
+async def _damaged_files(connection: Connection, blobs: BlobStore) -> dict[str, str]:
+    """Where each is, by its SHA-256."""
 
-    offenders = []
-    rows = await connection.stream(select(files.c.sha256, files.c.md5, files.c.size))
+    def examine(rows: Sequence[Sequence[Any]]) -> None:
+        for sha256, md5, size, content in rows:
+            place = blobs.place_of(sha256, content)
+            with suppress(FileNotFoundError):
+                if blob_of(place) == Blob(sha256, md5, size):
+                    continue
+            damaged[sha256] = str(place) if content is None else f"{sha256}, in the database"
+
+    damaged: dict[str, str] = {}
+    rows = await connection.stream(
+        select(files.c.sha256, files.c.md5, files.c.size, files.c.content)
+    )
     async for part in rows.partitions(1000):
-        offenders += await asyncio.to_thread(damaged, [Blob(*row) for row in part])
-    return Finding(_FILES_INTACT, len(offenders), offenders[:_EXAMPLES])
+        await asyncio.to_thread(examine, part)
+    return damaged

@@ -6,21 +6,25 @@ from sqlalchemy import func, select
 
 from minga.accounts.hosts import set_trusted
 from minga.db.engine import Connection
-from minga.db.tables import host_credit, host_profiles, hosts, volunteers
+from minga.db.states import CreditOwner
+from minga.db.tables import credit_totals, host_profiles, hosts, volunteers
 from minga.jobs.views import HostView
 from minga.results.reviews import reconsider_host
 
 
 async def list_hosts(connection: Connection, after: int, limit: int) -> list[HostView]:
+    is_its_credit = (credit_totals.c.owner == CreditOwner.HOST) & (credit_totals.c.id == hosts.c.id)
     rows = await connection.execute(
         select(
             hosts,
             host_profiles.c.profile,
             volunteers.c.name.label("volunteer"),
             volunteers.c.team,
-            func.coalesce(host_credit.c.total, 0.0).label("credit"),
+            func.coalesce(credit_totals.c.total, 0.0).label("credit"),
         )
-        .select_from(hosts.join(volunteers).join(host_profiles).outerjoin(host_credit))
+        .select_from(
+            hosts.join(volunteers).join(host_profiles).outerjoin(credit_totals, is_its_credit)
+        )
         .where(hosts.c.id > after)
         .order_by(hosts.c.id)
         .limit(limit)

@@ -6,7 +6,8 @@ from sqlalchemy import func, select
 
 from minga.actions.status import status
 from minga.db.engine import Connection
-from minga.db.tables import apps, hosts, volunteer_credit, volunteers
+from minga.db.states import CreditOwner
+from minga.db.tables import apps, credit_totals, hosts, volunteers
 from minga.jobs.views import JobCounts
 
 
@@ -23,7 +24,9 @@ async def overview(connection: Connection) -> Overview:
     totals = select(
         select(func.count()).select_from(volunteers).scalar_subquery(),
         select(func.count()).select_from(hosts).scalar_subquery(),
-        select(func.coalesce(func.sum(volunteer_credit.c.total), 0.0)).scalar_subquery(),
+        select(func.coalesce(func.sum(credit_totals.c.total), 0.0))
+        .where(credit_totals.c.owner == CreditOwner.APP)
+        .scalar_subquery(),
     )
     return Overview(
         (await status(connection, None)).jobs,

@@ -9,7 +9,8 @@ from minga.jobs.views import BatchStatus, JobCounts, Status
 
 # One statement, so that the figures add up. A job waits while it is queued and no task of it runs.
 _STATUS = """
-    SELECT batch.name, apps.name AS app, total, done, failed, cancelled, waiting.*,
+    SELECT batch.name, apps.name AS app, total, done, failed, cancelled, purged, waiting.*,
+        retired_at IS NOT NULL AS is_retired,
         batch.id IN (SELECT batch_id FROM broadcasts JOIN lanes ON lanes.id = lane_id) AS is_on_air
     FROM batches batch JOIN apps ON apps.id = batch.app_id, LATERAL (
         SELECT COALESCE(sum(fresh.count), 0) AS fresh, COALESCE(sum(started.count), 0) AS started,
@@ -22,12 +23,20 @@ _STATUS = """
                 SELECT FROM tasks WHERE job_id = queue.job_id AND state = 'running'
             )
         ) started
-        WHERE lanes.batch_id = batch.id
+        WHERE lanes.batch_id = batch.id AND is_open
     ) waiting
 """
 _ALL = text(_STATUS + "ORDER BY batch.id")
 _ONE = text(_STATUS + "WHERE batch.id = :id")
-_SET_ASIDE = text("SELECT count(DISTINCT job_id) FROM reviews WHERE error IS NOT NULL")
+SET_ASIDE = """
+    SELECT job_id, error FROM reviews WHERE error IS NOT NULL
+    UNION ALL SELECT job_id, error FROM inspections WHERE finding = 'pending' AND error IS NOT NULL
+"""
+_IN_BATCH = "(:id = 0 OR (SELECT batch_id FROM jobs WHERE id = job_id) = :id)"
+_STUCK = text(f"""
+    SELECT (SELECT count(DISTINCT job_id) FROM ({SET_ASIDE}) aside WHERE {_IN_BATCH}),
+        (SELECT count(*) FROM deliveries WHERE error IS NOT NULL AND {_IN_BATCH})
+""")
 
 
 async def find_batch(connection: Connection, name: str) -> int:
@@ -43,10 +52,9 @@ async def find_batch(connection: Connection, name: str) -> int:
 
 
 async def status(connection: Connection, batch: str | None) -> Status:
-    if batch is None:
-        rows = await connection.execute(_ALL)
-    else:
-        rows = await connection.execute(_ONE, {"id": await find_batch(connection, batch)})
+    which = {"id": 0 if batch is None else await find_batch(connection, batch)}
+    rows = await connection.execute(_ALL if batch is None else _ONE, which)
+    set_aside, undelivered = (await connection.execute(_STUCK, which)).one()
     listed = []
     for row in rows:
         waiting = int(row.fresh + row.started)
@@ -59,6 +67,8 @@ async def status(connection: Connection, batch: str | None) -> Status:
                 name=row.name,
                 app=row.app,
                 is_broadcasting=row.is_on_air,
+                is_retired=row.is_retired,
+                purged=row.purged,
                 jobs=counts,
                 waiting_for_another_volunteer=row.barring,
             )
@@ -71,6 +81,7 @@ async def status(connection: Connection, batch: str | None) -> Status:
             }
         ),
         waiting_for_another_volunteer=sum(b.waiting_for_another_volunteer for b in listed),
-        set_aside=(await connection.execute(_SET_ASIDE)).scalar_one(),
+        set_aside=set_aside,
+        undelivered=undelivered,
         batches=listed,
     )

@@ -9,15 +9,18 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 from sqlalchemy import Row, select, update
+from sqlalchemy.dialects.postgresql import insert
 
 from minga.accounts.preferences import DEFAULTS, Venue, read_preferences, write_preferences
 from minga.actions.jobs import find_job
 from minga.actions.status import find_batch
-from minga.apps.manifest import Placement, Strict, Weight, show_version
+from minga.apps.fields import Duration, Strict, Weight
+from minga.apps.manifest import Placement, show_version
 from minga.db.engine import Connection
 from minga.db.events import announce_change
+from minga.db.locks import Lock, share
 from minga.db.states import JobState
-from minga.db.tables import apps, batches, hosts, jobs, lanes, project, queue, volunteers
+from minga.db.tables import apps, batches, hosts, jobs, lanes, project, queue, teams, volunteers
 from minga.dispatch.policy import Scores
 from minga.errors import MingaError, NotFoundError, describe, suggest
 from minga.jobs.lanes import Needs, Terms, read_terms, terms_in_force
@@ -32,6 +35,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 class _BatchSettings(Placement):
     weight: Weight = 1
+    expire_after: Duration | None = None
 
 
 class _VolunteerSettings(Strict):
@@ -62,7 +66,7 @@ def _shown(placement: Placement) -> dict[str, Any]:
     return placement.model_dump(mode="json") | {"version": version}
 
 
-async def _volunteer(connection: Connection, who: str) -> Row[Any]:
+async def find_volunteer(connection: Connection, who: str) -> Row[Any]:
     is_id = who.isascii() and who.isdigit() and len(who) < 10
     named = volunteers.c.id == int(who) if is_id else volunteers.c.email == who.strip().lower()
     query = select(volunteers).where(named).with_for_update(key_share=True)
@@ -73,7 +77,7 @@ async def _volunteer(connection: Connection, who: str) -> Row[Any]:
 
 async def _with_volunteer_id(connection: Connection, changes: Changes) -> Changes:
     if "@" in str(who := changes.get("volunteer")):
-        return {**changes, "volunteer": (await _volunteer(connection, str(who))).id}
+        return {**changes, "volunteer": (await find_volunteer(connection, str(who))).id}
     return changes
 
 
@@ -81,13 +85,15 @@ async def steer_batch(connection: Connection, name: str, changes: Changes) -> Ch
     is_it = batches.c.id == await find_batch(connection, name)
     query = select(batches).where(is_it).with_for_update(key_share=True)
     batch = (await connection.execute(query)).one()
-    current = _placement(read_terms(batch.terms)) | {"weight": batch.weight}
+    current = _placement(read_terms(batch.terms)) | {
+        "weight": batch.weight,
+        "expire_after": batch.expire_after,
+    }
     settings = _changed(_BatchSettings, current, await _with_volunteer_id(connection, changes))
-    terms = Terms(**settings.model_dump(exclude={"weight"}))
+    own = settings.model_dump(include={"weight", "expire_after"})
+    terms = Terms(**settings.model_dump(exclude=set(own)))
     await check_terms(connection, batch.app_id, terms)
-    await connection.execute(
-        update(batches).where(is_it).values(weight=settings.weight, terms=terms.text())
-    )
+    await connection.execute(update(batches).where(is_it).values(**own, terms=terms.text()))
     await announce_change(connection)
     return _shown(settings)
 
@@ -95,6 +101,7 @@ async def steer_batch(connection: Connection, name: str, changes: Changes) -> Ch
 async def steer_job(
     connection: Connection, name: str, changes: Changes, limits: Limits, now: datetime
 ) -> Changes:
+    await share(connection, Lock.RECALL)
     is_it = jobs.c.id == (await find_job(connection, name)).id
     job = (
         await connection.execute(select(jobs).where(is_it).with_for_update(key_share=True))
@@ -129,9 +136,12 @@ async def steer_job(
 
 
 async def steer_volunteer(connection: Connection, who: str, changes: Changes) -> Changes:
-    volunteer = await _volunteer(connection, who)
+    volunteer = await find_volunteer(connection, who)
     current = {"weight": volunteer.weight, "team": volunteer.team}
     settings = _changed(_VolunteerSettings, current, changes).model_dump()
+    if settings["team"]:
+        team = insert(teams).values(name=settings["team"])
+        await connection.execute(team.on_conflict_do_nothing())
     await connection.execute(
         update(volunteers).where(volunteers.c.id == volunteer.id).values(settings)
     )
@@ -143,7 +153,7 @@ async def steer_preferences(
     connection: Connection, who: str, venue: str, changes: Changes
 ) -> Changes:
     """A new venue starts as a copy of the default one. `options.NAME` sets one option."""
-    volunteer = await _volunteer(connection, who)
+    volunteer = await find_volunteer(connection, who)
     by_venue = dict(read_preferences(volunteer.preferences))
     current = (by_venue.get(venue) or by_venue.get("", DEFAULTS)).model_dump()
     if venue and venue not in by_venue and not changes:
@@ -178,16 +188,21 @@ async def save_preferences(
     await connection.execute(change.values(preferences=stored))
 
 
-async def steer_host(
-    connection: Connection, host_id: str, changes: Changes, owner_id: int | None = None
-) -> Changes:
+async def find_host(connection: Connection, host_id: str, owner_id: int | None = None) -> Row[Any]:
     is_number = host_id.isascii() and host_id.isdigit() and len(host_id) < 10
     is_it = hosts.c.id == (int(host_id) if is_number else 0)
     host = (await connection.execute(select(hosts).where(is_it))).first()
     if not host or owner_id not in (None, host.volunteer_id):
         raise NotFoundError(f"there is no host with the id {host_id!r}")
+    return host
+
+
+async def steer_host(
+    connection: Connection, host_id: str, changes: Changes, owner_id: int | None = None
+) -> Changes:
+    host = await find_host(connection, host_id, owner_id)
     settings = _changed(_HostSettings, {"venue": host.venue}, changes).model_dump()
-    await connection.execute(update(hosts).where(is_it).values(settings))
+    await connection.execute(update(hosts).where(hosts.c.id == host.id).values(settings))
     return settings
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from minga.actions.jobs import describe_job, find_job
 from minga.db.engine import Connection
-from minga.db.tables import queue, reviews
+from minga.db.tables import queue
 from minga.dispatch import host_store, task_store
 from minga.dispatch.board import Board
 from minga.dispatch.census import ACTIVE_FOR
@@ -39,9 +39,9 @@ def _reason(refusals: list[Refusal]) -> Reason:
     return Reason(rule=name, hosts=len(refusals), message=str(first), remedy=first.remedy)
 
 
-async def _as_if_calling(connection: Connection, absent: list[Absent], now: datetime) -> list[Host]:
+async def _as_if_calling(connection: Connection, absent: list[Absent]) -> list[Host]:
     """Each host with the tasks that it holds, asking for work for every device."""
-    running = await task_store.record_reports(connection, [], (each.stored for each in absent), now)
+    running = await task_store.running_tasks(connection, (each.stored for each in absent))
     for host in (hosts := [each.host for each in absent]):
         host.tasks = running.get(host.id, [])
         resources = [*(gpu.resource for gpu in host.profile.gpus), Resource.CPU]
@@ -54,7 +54,7 @@ async def why_host(
 ) -> WhyHost:
     if not (absent := await host_store.one_host(connection, host_id, now)):
         raise NotFoundError(f"there is no host {host_id}; `minga host list` shows them")
-    [host] = await _as_if_calling(connection, [absent], now)
+    [host] = await _as_if_calling(connection, [absent])
     lanes = await waiting_lanes(connection, _COUNT_UP_TO)
     board = await load_board(connection, links, limits, Shares(), lanes)
     plan = plan_on_paper(host, board, PaperStock(), now.timestamp())
@@ -86,26 +86,33 @@ def _placed_elsewhere(board: Board, host: Host) -> Refusal | None:
 async def why_job(
     connection: Connection, links: Links, limits: Limits, name: str, now: datetime
 ) -> WhyJob:
-    job, view = await find_job(connection, name), await describe_job(connection, name)
+    view = await describe_job(connection, job := await find_job(connection, name))
     queued = (await connection.execute(select(queue).where(queue.c.job_id == job.id))).first()
     lanes = await lanes_by_id(connection, [queued.lane_id] if queued else [])
-    if not queued or not lanes:
-        fault = await connection.scalar(select(reviews.c.error).where(reviews.c.job_id == job.id))
-        return WhyJob(name=job.name, state=view.state, summary=_story(view, fault))
+    if view.set_aside_for or not (queued and lanes):
+        return WhyJob(name=job.name, state=view.state, summary=_story(view))
 
     needs = Needs(job.flops, job.memory, job.disk, job.deadline)
-    lane = replace(lanes[queued.lane_id], needs=needs, jobs=1, copies=queued.copies)
+    lane = replace(
+        lanes[queued.lane_id],
+        needs=needs,
+        jobs=1,
+        copies=queued.copies,
+        sole_network=queued.network,
+    )
     since, placed_on = now - ACTIVE_FOR, lane.terms.host or 0
     active = await host_store.active_hosts(connection, since, now, MAX_HOSTS_TRIED, placed_on)
-    hosts = await _as_if_calling(connection, active, now)
+    hosts = await _as_if_calling(connection, active)
     board = await load_board(connection, links, limits, Shares(), [lane])
 
     stopped: defaultdict[Rule, list[Refusal]] = defaultdict(list)
     for host in hosts:
         plan = plan_on_paper(host, board, PaperStock(barred=queued.barred), now.timestamp())
-        if not plan.new:
-            bound = max(plan.refusals.values(), key=lambda refusal: refusal.rule)
-            if bound.rule is Rule.NONE_LEFT and host.volunteer_id in queued.barred:
+        if not plan.new and (bound := plan.binding_refusal):
+            if (
+                bound.rule in (Rule.NONE_LEFT, Rule.SAME_NETWORK)
+                and host.volunteer_id in queued.barred
+            ):
                 bound = bound._replace(rule=Rule.OWN_JOBS)
             bound = _placed_elsewhere(board, host) or bound
             stopped[bound.rule].append(bound)
@@ -129,12 +136,12 @@ async def why_job(
     )
 
 
-def _story(job: JobView, fault: str | None) -> str:
+def _story(job: JobView) -> str:
+    if job.set_aside_for:
+        return f"It is set aside, and will be tried again: {job.set_aside_for}"
     if job.state != "running":
         return f"It has failed: {job.failure}." if job.failure else f"It is {job.state}."
     if running := [task for task in job.tasks if task.state == "running"]:
         due = (f"host {task.host}, due {task.deadline_at:%Y-%m-%d %H:%M} UTC" for task in running)
         return f"It is running on {', and on '.join(due)}."
-    if fault:
-        return f"It was set aside after a fault: {fault}"
-    return "Its tasks are back, and wait for the `credit` duty. Is that running?"
+    return "Its tasks are back, and wait to be judged. `minga duties` shows whether that is late."

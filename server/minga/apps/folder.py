@@ -9,15 +9,17 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from minga.apps import platforms
+from minga.apps.fields import check_open_name, version_number
 from minga.apps.manifest import (
     Manifest,
     Publication,
+    ServerCode,
     VersionFile,
     VersionKind,
     VersionSpec,
-    check_open_name,
-    version_number,
 )
+from minga.apps.program_files import check_startable, files_in, is_litter
+from minga.apps.server_code import CODE_FOLDER, pack
 from minga.apps.signing import SigningKey
 from minga.errors import MingaError, describe
 from minga.files.blobs import blob_of
@@ -53,13 +55,15 @@ def read_app(folder: Path, key: SigningKey) -> tuple[Publication, Contents]:
             )
         # A platform's own folder takes the place of `unix`, which was read first.
         distinct = {version.label: version for version in versions}
-        return Publication(manifest=manifest, versions=list(distinct.values())), contents
+        code = None
+        if any(manifest.server_code):
+            archive = pack(folder / CODE_FOLDER, *manifest.server_code)
+            contents[sha256 := blob_of(archive).sha256] = archive
+            signature = key.sign(ServerCode.signed_text(sha256))
+            code = ServerCode(sha256=sha256, signature=signature)
+        return Publication(manifest=manifest, code=code, versions=[*distinct.values()]), contents
     except ValidationError as error:
         raise MingaError(f"{path}: {describe(error.errors())}") from None
-
-
-def _is_litter(path: Path) -> bool:
-    return any(part.startswith(".") or part in ("__pycache__", "Thumbs.db") for part in path.parts)
 
 
 def _version_folders(folder: Path) -> Iterator[tuple[int, Path]]:
@@ -73,7 +77,7 @@ def _version_folders(folder: Path) -> Iterator[tuple[int, Path]]:
             raise MingaError(f"{folder}: {error}") from None
         if seen.setdefault(number, version) != version:
             raise MingaError(f"{seen[number]} and {version} are the same version; rename one")
-        children = (path for path in version.iterdir() if not _is_litter(Path(path.name)))
+        children = (path for path in version.iterdir() if not is_litter(Path(path.name)))
         for path in sorted(children, key=lambda p: (not p.name.startswith(platforms.ANY_UNIX), p)):
             if not path.is_dir():
                 raise MingaError(
@@ -97,11 +101,7 @@ def _read_version(
         )
 
     platform, _, plan_class = folder.name.partition("__")
-    paths = {
-        path.relative_to(folder).as_posix(): path
-        for path in sorted(folder.rglob("*"))
-        if path.is_file() and not _is_litter(path.relative_to(folder))
-    }
+    paths = files_in(folder)
     try:
         for name in paths:
             check_open_name(name)
@@ -163,13 +163,7 @@ def _main_program(folder: Path, paths: dict[str, Path], named: str | None) -> st
 
 def _inspect_program(path: Path) -> str:
     """The version of BOINC's library that the program links, if any."""
-    if not path.stat().st_size:
-        raise MingaError(f"{path} is empty")
+    check_startable(path)
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        if re.match(rb"\xef\xbb\xbf#!|#![^\n]*\r\n", content[:256]):
-            raise MingaError(
-                f"{path} has Windows line ends or a byte order mark, so Linux and macOS cannot "
-                "start it; save it as UTF-8 with LF"
-            )
         match = _API_VERSION.search(content)
         return match[1].decode() if match else ""

@@ -1,81 +1,33 @@
 """An app's `app.toml`, and the form in which an app is published."""
 
-import re
-from collections import Counter
 from enum import StrEnum
+from functools import lru_cache
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from minga.apps.fields import (
+    Duration,
+    Id,
+    Name,
+    OpenName,
+    Sha256,
+    Signature,
+    Size,
+    Strict,
+    VersionNumber,
+    Weight,
+    check_distinct,
+)
+from minga.apps.hook_settings import Delivery, Generator, Validator
 from minga.protocol.resources import Resource
 from minga.settings import InProgressLimits
-from minga.units import DAY, GB, HOUR, MB, TB, parse_duration, parse_size, split_list
+from minga.units import DAY, GB, HOUR, MB, split_list
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
-_VERSION = re.compile(r"([0-9]{1,6})(?:\.([0-9]{1,2}))?")
-_PATH_PART = r"[A-Za-z0-9_+=@][A-Za-z0-9_.+=@-]*"
-_OPEN_NAME = re.compile(f"{_PATH_PART}(/{_PATH_PART})*")
-_CLIENTS_OWN = re.compile(r"init_data\.xml|stderr\.txt|boinc_(finish_called|mmap_file|lockfile)")
+MAX_CREDIT = 73_000_000
+"""For one task: a year at 1 TFLOPS."""
 
-
-def _name(name: str) -> str:
-    if not _NAME.fullmatch(name) or ".." in name:
-        raise ValueError(f"{name!r} must be up to 63 ASCII letters, digits, '_', '-' or '.'")
-    return name
-
-
-def _size(size: float) -> float:
-    if size < 10_000:
-        raise ValueError(f'{size:g} bytes is too little for any task; give a unit, as in "512 MB"')
-    return size
-
-
-def check_open_name(name: str) -> str:
-    if not _OPEN_NAME.fullmatch(name) or ".." in name or len(name) > 120:
-        raise ValueError(
-            f"{name!r} cannot name a file on volunteers' hosts; use up to 120 ASCII letters, "
-            "digits, '_', '-', '.' and '/'"
-        )
-    if _CLIENTS_OWN.fullmatch(name.lower()):
-        raise ValueError(f"the BOINC client keeps its own {name!r} beside the program; rename it")
-    return name
-
-
-def check_distinct(open_names: list[str]) -> None:
-    """Letter case aside, as on Windows and macOS."""
-    for name, count in Counter(name.lower() for name in open_names).items():
-        if count > 1:
-            raise ValueError(
-                f"two of the app's files, inputs and outputs are named {name!r}; rename one, or "
-                "delete the file if a trial run left it in the version's folder"
-            )
-
-
-def version_number(label: str) -> int:
-    """As BOINC counts: 1.5 and 1.05 are both 105, and a plain integer stands for itself."""
-    if not (match := _VERSION.fullmatch(label)):
-        raise ValueError(f"{label!r} is not a version number; write it like 1.0 or 2.13")
-    return int(match[1]) * 100 + int(match[2]) if match[2] else int(match[1])
-
-
-def _version(value: object) -> object:
-    if isinstance(value, float):
-        raise ValueError(f'put the version in quotes, as in "{value}", since 1.1 is not 1.10')
-    return version_number(value.strip()) if isinstance(value, str) else value
-
-
-Id = Annotated[int, Field(ge=1, lt=2**31)]
-Weight = Annotated[float, Field(ge=1e-6, le=1e6)]
-VersionNumber = Annotated[Id, BeforeValidator(_version)]
-Name = Annotated[str, AfterValidator(_name)]
-OpenName = Annotated[str, AfterValidator(check_open_name)]
-Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-Size = Annotated[float, Field(le=1024 * TB), BeforeValidator(parse_size), AfterValidator(_size)]
-Duration = Annotated[float, Field(ge=1, le=366 * DAY), BeforeValidator(parse_duration)]
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+CreditMode = Literal["pfc", "runtime", "fixed", "none"]
 
 
 class Placement(Strict):
@@ -96,6 +48,7 @@ class JobSettings(Placement):
     memory: Size = 200 * MB
     disk: Size = 1 * GB
     deadline: Duration = 3 * DAY
+    credit: float | None = Field(None, ge=0, le=MAX_CREDIT)
     size_class: int | None = Field(None, ge=0, le=9)
     keywords: Annotated[list[Id], BeforeValidator(split_list)] = Field([], max_length=50)
 
@@ -104,9 +57,14 @@ class Manifest(Strict):
     name: Name
     inputs: list[OpenName] = Field(["in"], max_length=100)
     outputs: list[OpenName] = Field(["out"], max_length=100)
+    optional_outputs: list[str] = Field([])
     main: str | None = None
     quorum: int = Field(2, ge=1, le=10)
-    validator: Literal["bitwise"] = "bitwise"
+    adaptive_replication: bool = False
+    validator: Validator = Validator()
+    delivery: Delivery | None = None
+    generator: Generator | None = None
+    credit: CreditMode = "pfc"
     fraction_done_exact: bool = False
     weight: Weight = 1
     beta: bool = False
@@ -127,9 +85,32 @@ class Manifest(Strict):
     @model_validator(mode="after")
     def _has_sound_names(self) -> Self:
         check_distinct(self.inputs + self.outputs)
-        for name in set(self.sticky) - set(self.inputs):
-            raise ValueError(f"sticky names {name!r}, which is not one of the inputs")
+        for key, names, among in (
+            ("sticky", self.sticky, "inputs"),
+            ("optional_outputs", self.optional_outputs, "outputs"),
+            ("validator.ignore", self.validator.ignore, "outputs"),
+        ):
+            for name in set(names) - set(getattr(self, among)):
+                raise ValueError(f"{key} names {name!r}, which is not one of the {among}")
         return self
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.credit == "fixed") != (self.job.credit is not None):
+            raise ValueError('credit = "fixed" and an amount of credit under [job] go together')
+        if self.adaptive_replication and self.quorum < 2:
+            raise ValueError("adaptive_replication needs a quorum of 2 or more to check hosts with")
+        return self
+
+    @property
+    def server_code(self) -> tuple[list[str], list[str]]:
+        """The Python functions and the scripts that the server is to run."""
+        validator, delivery = self.validator, self.delivery
+        own = [validator.check, validator.compare]
+        functions = [each.function for each in (delivery, self.generator) if each]
+        scripts = [delivery.script] if delivery else []
+        (scripts if validator.kind == "script" else functions).extend(own)
+        return list(filter(None, functions)), list(filter(None, scripts))
 
 
 class VersionKind(StrEnum):
@@ -144,7 +125,7 @@ class VersionKind(StrEnum):
 class VersionFile(Strict):
     open_name: OpenName
     sha256: Sha256
-    signature: str = Field(pattern=r"^([0-9a-f]{64}\n){4}\.$")
+    signature: Signature
     is_executable: bool
     is_main: bool
 
@@ -168,8 +149,21 @@ class VersionSpec(Strict):
         return version_label(self.number, self.platform, self.plan_class)
 
 
+class ServerCode(Strict):
+    """An archive of the app's `server` folder."""
+
+    sha256: Sha256
+    signature: Signature
+
+    @staticmethod
+    def signed_text(sha256: str) -> str:
+        """Never an MD5, so no signature of a file for volunteers can pass for this one."""
+        return f"server {sha256}"
+
+
 class Publication(Strict):
     manifest: Manifest
+    code: ServerCode | None = None
     versions: list[VersionSpec] = Field(min_length=1, max_length=1000)
 
     @model_validator(mode="after")
@@ -177,6 +171,8 @@ class Publication(Strict):
         for version in self.versions:
             names = [file.open_name for file in version.files]
             check_distinct(names + self.manifest.inputs + self.manifest.outputs)
+        if any(self.manifest.server_code) and not self.code:
+            raise ValueError("the settings name code for the server, and none is given")
         return self
 
 
@@ -193,3 +189,8 @@ def show_version(number: int) -> str:
 
 def version_label(number: int, platform: str, plan_class: str) -> str:
     return f"{show_version(number)}/{platform}{plan_class and '__'}{plan_class}"
+
+
+@lru_cache(1000)
+def read_manifest(stored: str) -> Manifest:
+    return Manifest.model_validate_json(stored)

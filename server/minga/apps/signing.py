@@ -55,11 +55,11 @@ class SigningKey:
         numbers = self._key.public_key().public_numbers()
         return f"{_BITS}\n{_hex_block(numbers.n.to_bytes(_BYTES) + numbers.e.to_bytes(_BYTES))}"
 
-    def sign(self, md5: str) -> str:
-        return _hex_block(self._key.sign(md5.encode(), padding.PKCS1v15(), utils.NoDigestInfo()))
+    def sign(self, digest: str) -> str:
+        return _hex_block(self._key.sign(digest.encode(), padding.PKCS1v15(), utils.NoDigestInfo()))
 
 
-def is_signed(public_text: str, md5: str, signature: str) -> bool:
+def is_signed(public_text: str, digest: str, signature: str) -> bool:
     numbers = _from_hex_block(public_text.partition("\n")[2])
     modulus, exponent = int.from_bytes(numbers[:_BYTES]), int.from_bytes(numbers[_BYTES:])
     key = rsa.RSAPublicNumbers(exponent, modulus).public_key()
@@ -69,4 +69,4 @@ def is_signed(public_text: str, md5: str, signature: str) -> bool:
         )
     except InvalidSignature:
         return False
-    return signed == md5.encode()
+    return signed == digest.encode()

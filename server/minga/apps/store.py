@@ -11,6 +11,7 @@ from minga.apps.manifest import (
     Manifest,
     Publication,
     Published,
+    ServerCode,
     VersionKind,
     VersionSpec,
     show_version,
@@ -31,13 +32,24 @@ from minga.protocol.resources import ANONYMOUS_PLATFORM, Resource
 PROVEN_AFTER = 100
 
 
-async def publish(connection: Connection, publication: Publication, public_key: str) -> Published:
+_OTHER_KEY = "the files are signed with another key; use this project's own"
+
+
+async def publish(
+    connection: Connection, publication: Publication, public_key: str, publisher_id: int
+) -> Published:
     """Add an app's new versions and take its settings. Publishing again changes nothing."""
     manifest = publication.manifest
     stored = await file_store.require(
         connection, {file.sha256 for version in publication.versions for file in version.files}
     )
-    values = {"name": manifest.name, "manifest": manifest.model_dump(mode="json")}
+    values = {
+        "name": manifest.name,
+        "manifest": manifest.model_dump(mode="json"),
+        "publisher_id": publisher_id,
+        "code_id": await _code_id(connection, publication.code, public_key),
+        "generator_error": None,
+    }
     upsert = insert(apps).values(values).on_conflict_do_update(index_elements=["name"], set_=values)
     app_id = (await connection.execute(upsert.returning(apps.c.id))).scalar_one()
     for resource in Resource:
@@ -50,7 +62,7 @@ async def publish(connection: Connection, publication: Publication, public_key: 
             raise MingaError("volunteers supply the programs of the anonymous platform")
         for file in version.files:
             if not is_signed(public_key, stored[file.sha256][1].md5, file.signature):
-                raise MingaError("the files are signed with another key; use this project's own")
+                raise MingaError(_OTHER_KEY)
         resource = find_plan_class(version.plan_class, classes).spec.resource
         if manifest.non_cpu_intensive and resource is not Resource.CPU:
             raise MingaError(f"a non_cpu_intensive app runs on CPUs only; remove {version.label}")
@@ -71,6 +83,15 @@ async def publish(connection: Connection, publication: Publication, public_key: 
     await _check_versions_named(connection, app_id, manifest)
     await announce_change(connection)
     return published
+
+
+async def _code_id(connection: Connection, code: ServerCode | None, public_key: str) -> int | None:
+    """A token alone must not be enough to run code on the server."""
+    if not code:
+        return None
+    if not is_signed(public_key, code.signed_text(code.sha256), code.signature):
+        raise MingaError(_OTHER_KEY)
+    return (await file_store.require(connection, {code.sha256}))[code.sha256][0]
 
 
 async def _check_versions_named(connection: Connection, app_id: int, manifest: Manifest) -> None:
@@ -164,7 +185,9 @@ async def load_catalogue(connection: Connection, links: Links) -> Catalogue:
     # Versions first: whatever they refer to was committed with them or before.
     version_rows = (await connection.execute(select(versions))).all()
     app_files: defaultdict[int, list[AppFile]] = defaultdict(list)
-    for row in await connection.execute(select(version_files, files).join(files)):
+    for row in await connection.execute(
+        select(version_files, files.c.sha256, files.c.md5, files.c.size).join(files)
+    ):
         name = app_file_name(row.open_name, row.sha256, executable=row.is_executable)
         download = links.download(name, row.open_name, Blob(row.sha256, row.md5, row.size))
         app_files[row.version_id].append(
@@ -185,7 +208,7 @@ async def load_catalogue(connection: Connection, links: Links) -> Catalogue:
             kind=VersionKind(row.kind),
             api_version=row.api_version,
             files=app_files[row.id],
-            mean_pfc=row.pfc_mean if row.pfc_samples > PROVEN_AFTER else None,
+            mean_pfc=row.cost_mean if row.cost_samples > PROVEN_AFTER else None,
         )
         catalogue.apps[row.app_id].add(catalogue.versions[row.id])
     return catalogue

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from minga.cli import server, steering, work
+from minga.cli import reports, results, server, steering, work
 from minga.errors import MingaError
 
 cli = typer.Typer(
@@ -19,6 +19,8 @@ cli = typer.Typer(
 cli.add_typer(server.commands)
 cli.add_typer(work.commands)
 cli.add_typer(steering.commands)
+cli.add_typer(results.commands)
+cli.add_typer(reports.commands, name="report")
 
 
 def _show_version(is_asked: bool) -> None:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Annotated
 
 import typer
@@ -22,6 +23,10 @@ def print_json(value: object) -> None:
 def harmless(text: str) -> str:
     """Volunteers' text must not steer the terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def local_time(moment: datetime | None) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else "-"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -68,13 +68,13 @@ def up(
 
 @commands.command()
 def run(
-    duty: Annotated[str, typer.Argument(help="credit, deadlines, release, feeder, scales, census")],
+    duty: Annotated[str, typer.Argument(help="As `minga duties` lists them.")],
     as_json: Json = False,
 ) -> None:
     """Run one duty now, as from cron."""
     from minga.cli.database import with_database
     from minga.duties.catalogue import DUTIES
-    from minga.duties.loop import run_once
+    from minga.duties.loop import run_now
 
     if duty not in DUTIES:
         raise MingaError(f"there is no duty {duty!r}; {suggest(duty, DUTIES)}")
@@ -82,7 +82,7 @@ def run(
     folder = ProjectFolder.find()
     count = with_database(
         folder,
-        lambda engine: run_once(DUTIES[duty], engine, folder.settings, datetime.now(UTC)),
+        lambda engine: run_now(duty, folder, engine, datetime.now(UTC)),
         lookups_only=True,
     )
     if as_json:

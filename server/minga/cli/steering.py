@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from minga.cli.output import Json, harmless, print_json, print_table, settings_from
+from minga.cli.output import Json, harmless, local_time, print_json, print_table, settings_from
 from minga.errors import MingaError
 from minga.jobs.views import Reason
 from minga.protocol.resources import LABELS, Resource
@@ -14,7 +14,7 @@ from minga.units import counted
 
 commands = typer.Typer()
 class_commands = typer.Typer(help="Load and list plan classes.", no_args_is_help=True)
-why_commands = typer.Typer(help="Ask the planner why, without sending.", no_args_is_help=True)
+why_commands = typer.Typer(help="Explain dispatch and credit.", no_args_is_help=True)
 commands.add_typer(class_commands, name="plan-class")
 commands.add_typer(why_commands, name="why")
 
@@ -103,7 +103,7 @@ def why_host(host_id: int, as_json: Json = False) -> None:
     why = Project().why_host(host_id)
     if as_json:
         return print_json(why)
-    seen = f"{why.seen_at.astimezone():%Y-%m-%d %H:%M}"
+    seen = local_time(why.seen_at)
     print(
         harmless(
             f"Host {why.id} ({why.name}) holds {counted(why.tasks_held, 'task')}; last call {seen}."
@@ -130,3 +130,22 @@ def why_job(name: str, as_json: Json = False) -> None:
     for reason in why.reasons:
         _print_reason(f"\nThe rule {reason.rule} stops {counted(reason.hosts, 'host')}", reason)
     return None
+
+
+@why_commands.command("credit")
+def why_credit(
+    name: Annotated[str, typer.Argument(help="A job, or one of its tasks.")], as_json: Json = False
+) -> None:
+    """How each task's credit was reached."""
+    tasks = Project().job(name).tasks
+    tasks = [task for task in tasks if task.name == name] or tasks
+    if as_json:
+        return print_json(
+            [t.model_dump(include={"name", "state", "credit", "grant"}) for t in tasks]
+        )
+    for task in tasks:
+        steps = task.grant.explanation if task.grant else ["Only valid tasks earn credit."]
+        print(
+            f"{task.name} is {task.state}, and has {task.credit:,.6g} credit.", *steps, sep="\n  "
+        )
+    return None if tasks else print("No host has taken it yet.")

@@ -65,7 +65,9 @@ def serving(folder: ProjectFolder, role: Role, workers: int) -> Iterator[Callabl
             listener = stack.enter_context(_listen(*folder.settings.listen_address))
             works += [partial(serve_web, folder.root, listener, identity)] * workers
         if role is not Role.WEB:
-            works += [partial(run_duties, folder.root)] * (workers if role is Role.DUTIES else 1)
+            works += [partial(run_duties, folder.root, identity)] * (
+                workers if role is Role.DUTIES else 1
+            )
         processes = [_start(work) for work in works]
         cluster = private_cluster(folder)
 

@@ -6,7 +6,15 @@ from typing import Annotated
 
 import typer
 
-from minga.cli.output import Json, harmless, print_json, print_table, progress_bar, settings_from
+from minga.cli.output import (
+    Json,
+    harmless,
+    local_time,
+    print_json,
+    print_table,
+    progress_bar,
+    settings_from,
+)
 from minga.errors import MingaError
 from minga.jobs.views import JobCounts, Status, TaskView
 from minga.sdk.batch import Batch
@@ -83,12 +91,15 @@ def submit(
 
 def _wait_for(batch: Batch) -> JobCounts:
     with progress_bar() as progress:
-        bar, has_explained = progress.add_task(batch.name), False
+        bar, has_explained, has_warned = progress.add_task(batch.name), False, False
         for status in batch.watch():
             progress.update(bar, completed=status.jobs.ended, total=status.jobs.total)
             if _is_stuck(status) and not has_explained:
                 progress.console.print(_second_opinion_note(status), markup=False, highlight=False)
                 has_explained = True
+            if status.set_aside and not has_warned:
+                progress.console.print("Jobs are set aside after a fault. See `minga duties`.")
+                has_warned = True
     return status.jobs
 
 
@@ -99,8 +110,8 @@ def _is_stuck(status: Status) -> bool:
 def _second_opinion_note(status: Status) -> str:
     return (
         f"Waiting for another volunteer: {counted(status.waiting_for_another_volunteer, 'job')}. "
-        "Each needs a second opinion: attach a computer under another account, or vouch for one "
-        "with `minga host trust ID`."
+        "Each needs a second opinion: attach a computer under another account and address, or "
+        "vouch for one with `minga host trust ID`."
     )
 
 
@@ -125,8 +136,11 @@ def status(batch: Annotated[str | None, typer.Argument()] = None, as_json: Json 
         )
     if found.waiting_for_another_volunteer:
         print(f"\n{_second_opinion_note(found)}")
-    if found.set_aside:
-        print(f"\nSet aside after a fault: {counted(found.set_aside, 'job')}. See `minga check`.")
+    if retired := [each.name for each in found.batches if each.is_retired]:
+        print(f"\nRetired: {', '.join(retired)}")
+    for trouble, count in (("Set aside", found.set_aside), ("Not delivered", found.undelivered)):
+        if count:
+            print(f"\n{trouble} after a fault: {counted(count, 'job')}. See `minga duties`.")
     return None
 
 
@@ -140,8 +154,13 @@ def job(
     if as_json:
         return print_json(found)
     print(f"{found.batch}/{found.name} ({found.app}): {found.state}")
-    if found.failure:
-        print(f"Cause: {found.failure}")
+    for label, cause in (
+        ("Cause", found.failure),
+        ("Set aside", found.set_aside_for),
+        ("Not delivered yet", found.undelivered_for),
+    ):
+        if cause:
+            print(harmless(f"{label}: {cause}"))
     if not found.tasks:
         return print(f"No host has taken it yet. `minga why job {shlex.quote(name)}` says why.")
     print()
@@ -154,7 +173,7 @@ def job(
     # Tasks that ended alike are shown once.
     for task in {(task.cause, task.stderr): task for task in found.tasks}.values():
         if task.cause:
-            print(f"\n{task.name} failed: {task.cause}.")
+            print(harmless(f"\n{task.name} failed: {task.cause}."))
         if task.stderr:
             ending = "\n".join(task.stderr.splitlines()[-_STDERR_LINES:])
             print(f"\nThe end of {task.name}'s stderr:\n{harmless(ending)}")
@@ -180,15 +199,20 @@ def fetch(batch: str, folder: Path, as_json: Json = False) -> None:
     """Save the accepted outputs so far as FOLDER/<job>/<output>."""
     found = Project().batch(batch)
     ended = found.fetch(folder)
-    counts = found.status().jobs
+    [shown] = found.status().batches
+    counts = shown.jobs
     failed = {each.name: each.failure for each in ended if each.state == "failed"}
     fetched = sum(each.state == "done" for each in ended)
     if as_json:
-        return print_json({"fetched": fetched, "failed": failed, "jobs": counts})
+        return print_json(
+            {"fetched": fetched, "failed": failed, "expired": shown.purged, "jobs": counts}
+        )
     print(f"Fetched the outputs of {counted(fetched, 'job')} into {folder}")
     for name, failure in failed.items():
         print(f"Failed: {name} ({failure})")
-    if unfinished := counts.total - len(ended):
+    if shown.purged:
+        print(f"Expired, and gone from the server: {counted(shown.purged, 'job')}")
+    if (unfinished := counts.total - shown.purged - len(ended)) > 0:
         print(f"Not ended yet: {counted(unfinished, 'job')}. Fetch again later.")
     return None
 
@@ -205,7 +229,7 @@ def list_hosts(as_json: Json = False) -> None:
             [
                 *(host.id, host.name, host.volunteer, "yes" if host.is_trusted else "no"),
                 *(host.platform, host.cpus, ", ".join(host.gpus) or "-", f"{host.credit:,.2f}"),
-                f"{host.seen_at.astimezone():%Y-%m-%d %H:%M}",
+                local_time(host.seen_at),
             ]
             for host in hosts
         ),

@@ -47,14 +47,17 @@ def serve_web(root: Path, listener: socket.socket, identity: Identity) -> None:
     uvicorn.Server(config).run([listener])
 
 
-def run_duties(root: Path) -> None:
-    from minga.duties.loop import run_until
+def run_duties(root: Path, identity: Identity) -> None:
+    from minga.duties.loop import open_workplace, run_until
 
     async def run(folder: ProjectFolder) -> None:
         stop = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-        async with open_engine(folder, lookups_only=True) as engine:
-            await run_until(stop, engine, folder.settings)
+        async with (
+            open_engine(folder, lookups_only=True) as engine,
+            open_workplace(folder, engine, identity.secret) as place,
+        ):
+            await run_until(stop, place)
 
     _calm_the_collector()
     uvloop.run(run(_prepare(root)))

@@ -4,7 +4,7 @@ from datetime import datetime
 from math import log
 from typing import NamedTuple
 
-from minga.units import DAY
+from minga.units import DAY, HOUR
 
 HALF_LIFE = 7 * DAY
 OUTLIER_FACTOR = 10
@@ -19,6 +19,7 @@ class Smoothing(NamedTuple):
 
 FOR_VERSION = Smoothing(100, 0.001)
 FOR_HOST = Smoothing(20, 0.01)
+FOR_EVER = Smoothing(2**63, 0)
 
 
 class Average(NamedTuple):
@@ -33,11 +34,19 @@ class Average(NamedTuple):
         return Average(samples, self.mean + weight * (sample - self.mean))
 
 
+NO_SAMPLES = Average()
+
+
 class Credit(NamedTuple):
     total: float
     recent: float
     """Credit a day, as it stood at `updated_at`."""
     updated_at: datetime
+
+    @classmethod
+    def first(cls, credit: float, seconds_taken: float, now: datetime) -> "Credit":
+        """An hour is the least, or one short task would lead every ranking for weeks."""
+        return cls(credit, credit * DAY / max(seconds_taken, HOUR), now)
 
     def recent_at(self, now: datetime) -> float:
         return self.recent * _kept_share(self.updated_at, now)

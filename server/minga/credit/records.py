@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from minga.credit.averages import Average
+from minga.credit.averages import NO_SAMPLES, Average
 
 MIN_HOST_SAMPLES = 10
-NO_SAMPLES = Average()
+RELIABLE_AFTER = 10
+"""Valid tasks in a row."""
 
 
 @dataclass(slots=True)
@@ -17,11 +18,11 @@ class TrackRecord:
     quota_change: int = 0
     valid_streak: int = 0
 
-    def note_valid(self, base_quota: int) -> None:
+    def note_valid(self, base_quota: int, *, was_checked: bool = True) -> None:
         quota = daily_quota(base_quota, self.quota_change)
         grown = min(2 * quota, base_quota) if quota < base_quota else quota + 1
         self.quota_change = grown - base_quota if base_quota else 0
-        self.valid_streak += 1
+        self.valid_streak += was_checked
 
     def note_failure(self, base_quota: int) -> None:
         quota = min(daily_quota(base_quota, self.quota_change), base_quota)
@@ -32,3 +33,8 @@ class TrackRecord:
 def daily_quota(base_quota: int, change: int) -> int:
     """Tasks a day for each device. Stored as a change, so that it follows the project's setting."""
     return max(1, base_quota + change)
+
+
+def chance_of_trust(valid_streak: int) -> float:
+    """Under adaptive replication: that a task goes out with no twin to check it."""
+    return 1 - 1 / valid_streak if valid_streak >= RELIABLE_AFTER else 0

@@ -5,7 +5,7 @@ from collections import defaultdict
 from sqlalchemy import text, update
 
 from minga.credit.averages import Average
-from minga.credit.scales import VersionStats, new_scales, target_pfc
+from minga.credit.scales import VersionStats, is_assumed, new_scales, target_pfc
 from minga.db.engine import Connection
 from minga.db.locks import Lock, acquire
 from minga.db.tables import apps, versions
@@ -31,7 +31,8 @@ async def update_scales(connection: Connection) -> int:
     for app_id, stats in by_app.items():
         if (target := target_pfc(stats)) is None:
             continue
-        await connection.execute(update(apps).where(apps.c.id == app_id).values(min_avg_pfc=target))
+        norm = {"min_avg_pfc": target, "is_pfc_assumed": is_assumed(stats)}
+        await connection.execute(update(apps).where(apps.c.id == app_id).values(norm))
         for version_id, scale in new_scales(stats, target).items():
             await connection.execute(
                 update(versions).where(versions.c.id == version_id).values(pfc_scale=scale)

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from minga.credit.averages import Average
+from minga.credit.averages import NO_SAMPLES, Average
 
 MIN_VERSION_SAMPLES = 100
 GPU_EFFICIENCY = 0.1
@@ -18,6 +19,19 @@ class VersionStats:
     scale: float = 0.0
     """0 until the version has enough samples."""
     is_anonymous: bool = False
+    cost: Average = NO_SAMPLES
+    """Like `pfc`, but by elapsed time and declared size, as dispatch needs it."""
+    peak: Average = NO_SAMPLES
+    """The speed of one of the devices that it runs on."""
+
+
+class Norm(NamedTuple):
+    """What an app's versions are scaled to."""
+
+    pfc: float | None
+    is_final: bool
+    """The versions' stored scales lead to it."""
+    expects_cpus: bool = True
 
 
 def _mean(versions: Sequence[VersionStats]) -> float:
@@ -40,3 +54,18 @@ def target_pfc(versions: Sequence[VersionStats]) -> float | None:
 
 def new_scales(versions: Sequence[VersionStats], target: float) -> dict[int, float]:
     return {v.id: target / v.pfc.mean for v in versions if v.pfc.samples >= MIN_VERSION_SAMPLES}
+
+
+def is_assumed(versions: Sequence[VersionStats]) -> bool:
+    """Whether a target would rest on GPU_EFFICIENCY."""
+    return not any(v.pfc.samples > MIN_VERSION_SAMPLES and not v.is_gpu for v in versions)
+
+
+def norm_of(versions: Sequence[VersionStats], target: float | None, *, is_assumed: bool) -> Norm:
+    """Until the scale update has a CPU version to go by, even one CPU task is better than none."""
+    if target and not is_assumed:
+        return Norm(target, is_final=True)
+    cpu = [version for version in versions if not version.is_gpu]
+    if tried := [version for version in cpu if version.pfc.samples]:
+        return Norm(_mean(tried), is_final=False)
+    return Norm(target, bool(target), expects_cpus=bool(cpu))

@@ -1,4 +1,4 @@
-"""The states that jobs and tasks pass through."""
+"""The states that jobs and tasks pass through, and the schema's other enumerations."""
 
 from enum import StrEnum
 
@@ -23,9 +23,34 @@ class TaskState(StrEnum):
     ERROR = "error"
     INCOMPLETE = "incomplete"
     """Reported as a success, without all of its outputs."""
+    REJECTED = "rejected"
+    """The validator found it unsound by itself."""
+    RECALLED = "recalled"
+    """Its host, volunteer, version or GPU model is distrusted."""
     ABORTED = "aborted"
     UNUSED = "unused"
     """A success that could not count: its job had failed, or its volunteer holds another task."""
+
+
+class Finding(StrEnum):
+    """What a validator makes of one task by itself."""
+
+    PENDING = "pending"
+    GOOD = "good"
+    OUTLIER = "outlier"
+    """Good, with a run time that says nothing about speed."""
+    SUSPICIOUS = "suspicious"
+    """It never settles a job alone."""
+    BAD = "bad"
+
+
+class CreditOwner(StrEnum):
+    HOST = "host"
+    VOLUNTEER = "volunteer"
+    TEAM = "team"
+    APP = "app"
+    VERSION = "version"
+    """Accrues its tasks' claims, not their credit."""
 
 
 REPORTABLE = (TaskState.RUNNING, TaskState.TIMED_OUT, TaskState.LOST)

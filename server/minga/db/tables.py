@@ -16,6 +16,7 @@ from sqlalchemy import (
     Identity,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
     Sequence,
     SmallInteger,
@@ -26,7 +27,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-from minga.db.states import COUNTING, JobState, TaskState, sql_list
+from minga.db.states import COUNTING, CreditOwner, Finding, JobState, TaskState, sql_list
 from minga.protocol.resources import Resource
 
 metadata = MetaData(
@@ -64,6 +65,25 @@ def _needs() -> list[Column[Any]]:
     return [_required(name, Double) for name in ("flops", "memory", "disk", "deadline")]
 
 
+def _of_a_task() -> list[Any]:
+    """The key of a row that goes when its task does."""
+    task = ["tasks.job_id", "tasks.attempt"]
+    return [
+        _key("job_id", BigInteger),
+        _key("attempt", SmallInteger),
+        ForeignKeyConstraint(["job_id", "attempt"], task, ondelete="CASCADE"),
+    ]
+
+
+def _retries() -> list[Column[Any]]:
+    return [
+        _required("app_id", Integer),
+        _required("due_at", Moment),
+        _required("tries", Integer, default="0", comment="That have failed"),
+        Column("error", Text, comment="Of the last try"),
+    ]
+
+
 def _average(name: str) -> list[Column[Any]]:
     return [
         _required(f"{name}_samples", BigInteger, default="0"),
@@ -89,8 +109,27 @@ files = Table(
     _required("sha256", Text, unique=True),
     _required("md5", Text),
     _required("size", BigInteger),
+    Column("content", LargeBinary, comment="Of a small file. Any other is in the blob store"),
     _created_at(),
 )
+
+loose_files = Table(
+    "loose_files",
+    metadata,
+    _key("file_id", BigInteger),
+    _required("due_at", Moment),
+    Index("loose_files_by_time", "due_at"),
+    comment="Each is deleted when it is due, unless something refers to it by then",
+)
+
+doomed_blobs = Table(
+    "doomed_blobs",
+    metadata,
+    _key("sha256", Text),
+    comment="Their rows in files are gone, and they may still be in the blob store",
+)
+
+teams = Table("teams", metadata, _id(), _required("name", Text, unique=True))
 
 volunteers = Table(
     "volunteers",
@@ -104,7 +143,7 @@ volunteers = Table(
     _required("cpid", Text, comment="Private cross-project id"),
     _required("is_admin", Boolean, default="false"),
     _required("has_trusted_hosts", Boolean, default="false", comment="New hosts start trusted"),
-    Column("team", Text),
+    Column("team", ForeignKey("teams.name", onupdate="CASCADE")),
     _required("weight", Double, default="1", comment="As a submitter"),
     Column("preferences", Text, comment="JSON, by venue. The default venue is ''"),
     Column("signup_network", Text),
@@ -135,6 +174,7 @@ hosts = Table(
     _required("active_frac", Double, default="1"),
     _required("gpu_active_frac", Double, default="1"),
     _required("usable_disk", Double, default="0"),
+    Column("network", Integer, comment="Stands for its last address. NULL if that is exempt"),
     _required("venue", Text, default="''"),
     _required("is_idle", Boolean, default="false", comment="It has a row in idle_hosts"),
     _required("has_mail", Boolean, default="false", comment="Trickle messages wait for it"),
@@ -178,7 +218,11 @@ apps = Table(
     _required("name", Text, unique=True),
     _required("manifest", JSONB, comment="The app.toml last published"),
     _required("size_thresholds", ARRAY(Double), default="'{}'", comment="From the census"),
-    _required("min_avg_pfc", Double, default="1"),
+    Column("min_avg_pfc", Double, comment="NULL until the first scale update"),
+    _required("is_pfc_assumed", Boolean, default="false", comment="It rests on GPUs alone"),
+    _required("publisher_id", ForeignKey("volunteers.id")),
+    Column("code_id", ForeignKey("files.id"), comment="An archive of its server-side code"),
+    Column("generator_error", Text),
     _created_at(),
 )
 
@@ -194,6 +238,8 @@ versions = Table(
     _required("kind", Text, comment="launched, boinc_api or bare"),
     _required("api_version", Text),
     *_average("pfc"),
+    *_average("cost"),
+    *_average("peak"),
     _required("pfc_scale", Double, default="0", comment="0 until enough tasks are valid"),
     _created_at(),
     UniqueConstraint("app_id", "platform", "plan_class", "resource", "number"),
@@ -208,6 +254,7 @@ version_files = Table(
     _required("signature", Text),
     _required("is_executable", Boolean),
     _required("is_main", Boolean),
+    Index("version_files_by_file", "file_id"),
 )
 
 batches = Table(
@@ -219,18 +266,33 @@ batches = Table(
     _required("owner_id", ForeignKey("volunteers.id")),
     _required("inputs", ARRAY(Text), comment="As the app had them when the batch began"),
     _required("outputs", ARRAY(Text)),
+    _required("optional_outputs", ARRAY(Text)),
     _required("quorum", SmallInteger),
     _required("is_broadcast", Boolean),
+    _required("is_cancelled", Boolean, default="false", comment="No generator adds to it"),
     _required("weight", Double, default="1"),
     _required("terms", Text, default="'{}'", comment="JSON. These override those of its lanes"),
     _required("time_expected", Double, default="0", comment="Device-seconds, of valid tasks"),
     _required("time_taken", Double, default="0"),
     *(
         _required(name, BigInteger, default="0")
-        for name in ("total", "done", "failed", "cancelled")
+        for name in ("total", "done", "failed", "cancelled", "purged", "generated")
     ),
+    _required("last_rank", BigInteger, default="0", comment="Of the job that ended last"),
+    _required("thinned_rank", BigInteger, default="0", comment="Up to here, only results are kept"),
+    Column("expire_after", Double, comment="From a job's end to its purge"),
+    Column("retired_at", Moment),
     _created_at(),
     CheckConstraint("done + failed + cancelled <= total", name="jobs_end_once"),
+)
+
+inputs = Table(
+    "inputs",
+    metadata,
+    _key("file_id", ForeignKey("files.id")),
+    _key("batch_id", ForeignKey("batches.id")),
+    _required("uses", BigInteger),
+    comment="Counts the references in input_ids, which no foreign key can guard",
 )
 
 lanes = Table(
@@ -242,7 +304,9 @@ lanes = Table(
     _required("terms", Text, comment="JSON: who may take the lane's jobs, and how"),
     *_needs(),
     Column("home_id", Integer, comment="For started jobs: the lane whose terms these narrow"),
+    _required("is_open", Boolean, default="true", comment="False once its batch has ended"),
     UniqueConstraint("batch_id", "bucket", "terms"),
+    Index("lanes_open", "id", postgresql_where=text("is_open")),
     comment="Needs are the easiest of any job in the lane",
 )
 
@@ -263,7 +327,7 @@ jobs = Table(
     metadata,
     _id(BigInteger),
     _required("batch_id", ForeignKey("batches.id")),
-    _required("lane_id", Integer, comment="The lane is deleted once its batch has ended"),
+    _required("lane_id", Integer),
     _required("name", Text),
     _required("state", _enum(JobState, "job_state"), default="'open'"),
     _required("command_line", Text),
@@ -272,6 +336,8 @@ jobs = Table(
     _required(
         "binds_from", SmallInteger, default="0", comment="Earlier tasks commit it to nothing"
     ),
+    Column("credit", Double, comment="For an app with fixed credit"),
+    _required("run_from", SmallInteger, default="0", comment="The first task since it reopened"),
     _required("takes_any_host", Boolean, default="false", comment="Reliable or not"),
     Column("accepted_attempt", SmallInteger),
     Column("failure", Text),
@@ -293,12 +359,20 @@ queue = Table(
     Column("holder", Integer, comment="The first of `barred`, or 0; NULL until the job starts"),
     _required("copies", SmallInteger, comment="Tasks still to send"),
     _required("attempts", SmallInteger, default="0", comment="Tasks sent so far"),
-    _required("barred", ARRAY(Integer), default="'{}'", comment="Volunteers who may not take it"),
+    _required("barred", ARRAY(Integer), default="'{}'", comment="Volunteers; networks are < 0"),
+    _required("network", Integer, default="0", comment="The first network in `barred`, or 0"),
+    _required("hardware", Integer, default="0", comment="Of its first task that counts"),
     Column("started_at", Moment, comment="When the started job last began to wait"),
     Index("queue_fresh", "lane_id", "position", postgresql_where=text("attempts = 0")),
     Index("queue_started", "lane_id", "position", postgresql_where=text("attempts > 0")),
     # The same rows as above. The predicates differ so that no statement can choose the wrong one.
-    Index("queue_by_holder", "lane_id", "holder", postgresql_where=text("holder IS NOT NULL")),
+    Index(
+        "queue_by_holder",
+        "lane_id",
+        "holder",
+        "network",
+        postgresql_where=text("holder IS NOT NULL"),
+    ),
     comment="Open jobs that need more tasks",
 )
 
@@ -319,6 +393,16 @@ tasks = Table(
     _required("state", _enum(TaskState, "task_state"), default="'running'"),
     _key("attempt", SmallInteger),
     _required("is_tallied", Boolean, default="false", comment="In its host's record"),
+    _required(
+        "is_alone", Boolean, default="false", comment="Adaptive replication skipped its twin"
+    ),
+    _required("is_thinned", Boolean, default="false", comment="Its outputs have been deleted"),
+    _required("hardware", Integer, comment="Stands for the model of CPU or GPU"),
+    Column("sent_to", Integer, comment="A network, as in hosts"),
+    Column("reported_from", Integer),
+    Column("gpu_model", Text),
+    Column("validator", Text, comment="That judged it. NULL for a comparison of every byte"),
+    Column("objection", Text, comment="Why it was rejected"),
     Column("host_class", Text, comment="For homogeneous redundancy"),
     Column("exit_status", Integer),
     Column("reported_at", Moment),
@@ -354,19 +438,60 @@ outputs = Table(
     _key("position", SmallInteger),
     _required("file_id", ForeignKey("files.id")),
     ForeignKeyConstraint(["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"]),
+    Index("outputs_by_file", "file_id"),
+)
+
+inspections = Table(
+    "inspections",
+    metadata,
+    *_of_a_task(),
+    *_retries(),
+    _required("finding", _enum(Finding, "finding"), default="'pending'"),
+    Column("remark", Text, comment="What the validator printed"),
+    _required("matches", ARRAY(SmallInteger), default="'{}'", comment="Tasks that it agrees with"),
+    Index("inspections_due", "app_id", "due_at", postgresql_where=text("finding = 'pending'")),
+    comment="For the tasks of apps whose validators read the files",
+)
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    _key("job_id", ForeignKey("jobs.id")),
+    _required("end_rank", BigInteger),
+    _required("error_bits", SmallInteger, comment="As BOINC's scripts expect them"),
+    *_retries(),
+    Index("deliveries_due", "app_id", "due_at"),
+    comment="Ended jobs that their app's function, script or webhook has yet to take",
+)
+
+recalls = Table(
+    "recalls",
+    metadata,
+    _id(),
+    _required("kind", Text, comment="host, volunteer, version or gpu"),
+    _required("name", Text),
+    _required("keys", ARRAY(Text), comment="Ids, or a GPU's model"),
+    _required("jobs", BigInteger, default="0", comment="That were run again"),
+    _created_at(),
+    Column("lifted_at", Moment),
+    Index(
+        "one_recall_in_force",
+        "kind",
+        "name",
+        unique=True,
+        postgresql_where=text("lifted_at IS NULL"),
+    ),
 )
 
 trickles = Table(
     "trickles",
     metadata,
-    _key("job_id", BigInteger),
-    _key("attempt", SmallInteger),
+    *_of_a_task(),
     _key("is_to_host", Boolean),
     _key("sent_at", BigInteger),
     _key("md5", Text),
     _required("text", Text),
     _required("is_delivered", Boolean),
-    ForeignKeyConstraint(["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"]),
 )
 
 reviews = Table(
@@ -386,26 +511,64 @@ grants = Table(
     _key("attempt", SmallInteger),
     _required("credit", Double),
     _required("claim", Double, comment="The task's own claim, as credit"),
+    _required("seconds", Double),
+    _required("peak_flops", Double),
+    _required("version_scale", Double),
+    _required("host_scale", Double),
+    _required("anchor", Double, comment="What the job was expected to earn"),
     _required("granted_at", Moment),
+    Column("team_id", Integer),
+    _required("is_normal", Boolean, comment="Both scales were measured"),
+    _required("basis", Text, comment="The app's credit mode, or `late` or `broadcast`"),
+    Column("cap", Text, comment="What held the claim down"),
     ForeignKeyConstraint(["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"]),
     CheckConstraint("credit >= 0 AND credit < 'Infinity'", name="credit_is_a_figure"),
-    comment="The ledger: rows are only ever added",
+    comment="The ledger. A row never changes, and goes only when its job is purged",
 )
 
+credit_totals = Table(
+    "credit_totals",
+    metadata,
+    _key("owner", _enum(CreditOwner, "credit_owner")),
+    _key("id", Integer),
+    _required("total", Double),
+    _required("recent", Double, comment="Credit a day, as of updated_at"),
+    _required("updated_at", Moment),
+    _required("purged", Double, default="0", comment="The part that is no longer in the ledger"),
+    postgresql_with={"fillfactor": 70},
+)
 
-def _credit_totals(owner: str) -> Table:
-    return Table(
-        f"{owner}_credit",
-        metadata,
-        _key("id", ForeignKey(f"{owner}s.id")),
-        _required("total", Double),
-        _required("recent", Double, comment="Credit a day, as of updated_at"),
-        _required("updated_at", Moment),
-    )
+going_rates = Table(
+    "going_rates",
+    metadata,
+    _key("batch_id", ForeignKey("batches.id")),
+    _key("magnitude", SmallInteger),
+    Column("number", BigInteger, Identity()),
+    _required("app_id", Integer),
+    *_average("rate"),
+    Index("going_rates_by_app", "app_id", "number"),
+    comment="Credited FLOPs for each declared one, for a batch's jobs of about one size",
+)
 
+purged_usage = Table(
+    "purged_usage",
+    metadata,
+    _key("batch_id", ForeignKey("batches.id")),
+    _key("version_id", ForeignKey("versions.id")),
+    *(_required(name, BigInteger) for name in ("tasks", "valid")),
+    *(_required(name, Double) for name in ("elapsed_time", "cpu_time", "credit")),
+    *(Column(name, BigInteger) for name in ("peak_working_set", "peak_disk")),
+    comment="What is kept of purged tasks",
+)
 
-host_credit = _credit_totals("host")
-volunteer_credit = _credit_totals("volunteer")
+duty_runs = Table(
+    "duty_runs",
+    metadata,
+    _key("name", Text),
+    Column("ran_at", Moment, comment="The end of the last pass that worked"),
+    Column("failed_at", Moment),
+    Column("error", Text),
+)
 
 track_records = Table(
     "track_records",

@@ -18,6 +18,7 @@ from minga.dispatch.shares import Shares
 from minga.files.links import Links
 from minga.jobs.lanes import Lane
 from minga.jobs.store import lanes_by_id, waiting_lanes
+from minga.results.cases import load_distrust
 from minga.settings import Limits
 
 POLL_INTERVAL = 5.0
@@ -39,7 +40,8 @@ async def load_board(
     templates = await queue_store.broadcasts(connection)
     homes = await lanes_by_id(connection, [lane_id for lane_id, _ in templates])
     row = (await connection.execute(select(project.c.scores, project.c.cpu_flops_cap))).one()
-    policy = Policy(limits, Scores(**row.scores), row.cpu_flops_cap or DEFAULT_CORE_FLOPS_CAP)
+    cap = row.cpu_flops_cap or DEFAULT_CORE_FLOPS_CAP
+    policy = Policy(limits, Scores(**row.scores), cap, await load_distrust(connection))
     board = Board(await load_catalogue(connection, links), policy, shares, lanes)
     board.broadcasts = [
         Broadcast(job.id, homes[lane], job) for lane, job in templates if lane in homes

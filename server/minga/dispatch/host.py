@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from minga.accounts.preferences import DEFAULTS, Preferences
+from minga.credit.records import RELIABLE_AFTER
 from minga.db.states import JobState
 from minga.protocol.names import TaskKey
 from minga.protocol.request import Availability, Demand, Profile
 from minga.protocol.resources import Resource
 from minga.units import DAY
 
-RELIABLE_AFTER = 10
 MIN_AVAILABILITY = 0.1
 
 
@@ -53,6 +53,8 @@ class Host:
     preferences: Preferences = DEFAULTS
     standings: dict[int, Standing] = field(default_factory=dict)
     sent_today: dict[int, int] = field(default_factory=dict)
+    network: int | None = None
+    """Negative. None if it is exempt from the rule of one vote for each."""
     tasks: list[Running] = field(default_factory=list)
     """What it holds, by the server's records."""
     held_jobs: set[int] = field(default_factory=set)
@@ -64,6 +66,13 @@ class Host:
             return gpu.count if (gpu := self.profile.gpu(resource)) else 0
         cpus = self.profile.usable_cpus
         return min(cpus, self.preferences.max_cpus or cpus)
+
+    def gpu_model(self, resource: Resource) -> str | None:
+        return (
+            gpu.model
+            if resource is not Resource.CPU and (gpu := self.profile.gpu(resource))
+            else None
+        )
 
     def share_of_time(self, resource: Resource) -> float:
         """How much of the day the resource computes."""

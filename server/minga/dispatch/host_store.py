@@ -33,6 +33,7 @@ class StoredHost(NamedTuple):
     is_idle: bool
     has_mail: bool
     broadcasts_had: list[int] | None
+    network: int | None
     account_key: str
     weak_key: str
     volunteer_name: str
@@ -63,6 +64,7 @@ class StoredHost(NamedTuple):
             preferences_at(self.preferences, self.venue),
             {row[0]: Standing(*row[1:]) for row in self.standings},
             read_sent_today(self.sent_today, quota_day(self.id, now)),
+            self.network,
         )
 
 
@@ -81,11 +83,13 @@ _COLUMNS = """
     host.id, host.volunteer_id, host.is_trusted, host.seqno, host.profile_checksum,
     date_part('epoch', host.asked_at), host.running_since, host.sent_today,
     date_part('epoch', host.created_at), host.venue, host.is_idle, host.has_mail,
-    host.broadcasts_had,
+    host.broadcasts_had, host.network,
     volunteer.account_key, volunteer.weak_key, volunteer.name, volunteer.email, volunteer.cpid,
     date_part('epoch', volunteer.created_at), volunteer.team, volunteer.preferences,
-    (SELECT (total, recent, updated_at) FROM volunteer_credit WHERE id = host.volunteer_id),
-    (SELECT (total, recent, updated_at) FROM host_credit WHERE id = host.id),
+    (SELECT (total, recent, updated_at) FROM credit_totals
+        WHERE owner = 'volunteer' AND id = host.volunteer_id),
+    (SELECT (total, recent, updated_at) FROM credit_totals
+        WHERE owner = 'host' AND id = host.id),
     ARRAY(
         SELECT (version_id, pace_samples, pace_mean, quota_change, valid_streak) FROM track_records
         WHERE host_id = host.id

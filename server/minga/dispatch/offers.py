@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil
 from random import Random
+from zlib import crc32
 
 from minga.apps.catalogue import App, Catalogue, Version
 from minga.apps.manifest import VersionKind, show_version
 from minga.apps.plan_classes.compiled import Hardware, Usage, card_speed
-from minga.credit.records import MIN_HOST_SAMPLES
-from minga.dispatch.host import RELIABLE_AFTER, UNTRIED, Host
+from minga.credit.records import MIN_HOST_SAMPLES, RELIABLE_AFTER
+from minga.dispatch.host import UNTRIED, Host
 from minga.dispatch.policy import Policy
 from minga.dispatch.refusals import Refusal, Rule
 from minga.jobs.lanes import LAST_POSITION, Terms
@@ -26,7 +27,13 @@ FAILING_AFTER = 3
 
 ANY_JOB = (0, LAST_POSITION)
 
-_UNBOUNDED = 1e30
+_UNBOUNDED = _ALWAYS = 1e30
+_RECALLED = {
+    "host": "this computer",
+    "volunteer": "your account",
+    "version": "the version for this computer",
+    "gpu": "this model of GPU",
+}
 _MEMORY_AT_32_BITS = {"linux": 3 * GB, "darwin": 4 * GB, "solaris": 4 * GB}
 
 
@@ -47,6 +54,9 @@ class Offer:
     hopeful_pace: float
     """`wall_pace`, or the benchmark's if that is quicker. An idle device is judged by this, since a
     host that was measured on jobs with too low an estimate could never prove itself again."""
+    gpu_model: str | None
+    hardware: int
+    """Stands for the model of its resource. Never 0."""
 
     @property
     def job_ids(self) -> tuple[int, int]:
@@ -67,6 +77,7 @@ class Offers:
         self._core_flops = policy.core_flops(host.profile)
         self._cpus = host.devices(Resource.CPU)
         self._chance = chance
+        self._distrust = policy.distrust
         self._known: dict[tuple[object, ...], list[Offer] | Refusal] = {}
 
     def ranked(self, app: App, resource: Resource, terms: Terms) -> list[Offer] | Refusal:
@@ -108,6 +119,8 @@ class Offers:
             return
         else:
             lists = [app.offered.get((platform, resource), []) for platform in platforms]
+        host = self._host
+        gpu = host.gpu_model(resource)
         for versions in lists:
             classes = set()
             for version in versions:
@@ -115,7 +128,10 @@ class Offers:
                 is_other = terms.version and version.number not in (0, terms.version)
                 if plan in classes or (is_other and not terms.committed_version):
                     continue
-                if version.is_beta and not self._host.preferences.allow_beta:
+                who = host.id, host.volunteer_id, version.id, gpu
+                if kind := self._distrust.kind_covering(*who, sent_at=_ALWAYS):
+                    yield Refusal(Rule.RECALLED, resource, name, detail=_RECALLED[kind])
+                elif version.is_beta and not host.preferences.allow_beta:
                     yield Refusal(Rule.BETA, resource, name)
                 else:
                     classes.add(plan)
@@ -169,7 +185,11 @@ class Offers:
             return Refusal(Rule.MEMORY, resource, name, use.memory, memory)
         share, memory = host.share_of_time(resource), _UNBOUNDED if use.memory else memory
         devices, hopeful = use.gpus or use.cpus, min(pace, expected) / share
-        return Offer(app, version, run, use, devices, memory, pace, pace / share, hopeful)
+        model = gpu.model if gpu else None
+        kind = crc32((model or host.profile.cpu_model).encode()) >> 1 | 1
+        return Offer(
+            app, version, run, use, devices, memory, pace, pace / share, hopeful, model, kind
+        )
 
     def _published(
         self, app: App, version: Version, hardware: Hardware, terms: Terms

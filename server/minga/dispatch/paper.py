@@ -28,14 +28,18 @@ class PaperStock:
     def left_in(self, lane: Lane) -> int:
         return UNLIMITED if lane.is_plentiful else lane.copies - self._already_out.get(lane.id, 0)
 
-    def take(self, lane: Lane, host_id: int, fit: Fit, *, alone: bool) -> QueuedJob | None:
+    def take(self, lane: Lane, host_id: int, fit: Fit, alone_from: float) -> QueuedJob | None:
         has_had_all = (
             self._jobs_out[lane.id, fit.volunteer_id] >= lane.jobs and not lane.is_plentiful
         )
         left = self.left_in(lane) - self.copies_out[lane.id]
-        if has_had_all or left <= 0 or fit.volunteer_id in self._barred:
+        is_barred = fit.volunteer_id in self._barred or fit.network in (
+            *self._barred,
+            lane.sole_network,
+        )
+        if has_had_all or left <= 0 or is_barred:
             return None
-        self.copies_out[lane.id] += min(left, lane.quorum if alone else 1)
+        self.copies_out[lane.id] += min(left, lane.quorum if lane.quorum >= alone_from else 1)
         self._jobs_out[lane.id, fit.volunteer_id] += 1
         return QueuedJob(0, "", "", [], *lane.needs, position=0, copies=0, attempts=1, barred=[])
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
-from math import ceil
+from math import ceil, inf
 from random import Random
 from typing import NamedTuple
 
 from minga.apps.catalogue import App
 from minga.apps.host_classes import host_class
+from minga.credit.records import chance_of_trust
 from minga.dispatch.board import Board, Kind
 from minga.dispatch.eligibility import eligible_offers, may_still_run, score
 from minga.dispatch.holdings import UNLIMITED, Budget, Holdings
-from minga.dispatch.host import Host, Running
+from minga.dispatch.host import UNTRIED, Host, Running
 from minga.dispatch.offers import ANY_JOB, Offer, Offers
 from minga.dispatch.packing import Piece, first_to_pack
 from minga.dispatch.refusals import Refusal, Rule
@@ -33,6 +34,8 @@ class Placement(NamedTuple):
     offer: Offer
     deadline_at: float
     host_class: str | None = None
+    is_alone: bool = False
+    """By adaptive replication."""
 
 
 @dataclass(slots=True)
@@ -41,6 +44,10 @@ class Plan:
     resent: list[Placement] = field(default_factory=list)
     refusals: dict[Resource, Refusal] = field(default_factory=dict)
     """For each resource that was left short, the reason that bound."""
+
+    @property
+    def binding_refusal(self) -> Refusal | None:
+        return max(self.refusals.values(), key=lambda refusal: refusal.rule, default=None)
 
 
 @dataclass(slots=True)
@@ -75,6 +82,7 @@ class Planner:
         self._host = host
         self._board = board
         self._now = now
+        self._chance = chance
         self._disk = host.availability.usable_disk
         self._room = MAX_TASKS_IN_REPLY
         self._offers = Offers(host, board.catalogue, board.policy, chance)
@@ -201,32 +209,55 @@ class Planner:
                 yield None
             wait = budget.wait_for(offer.devices)
             pace = self._pace(offer, wait)
+            # A card's driver is the likeliest thing to be wrong in the same way twice.
+            shuns_like = (
+                resource is not Resource.CPU
+                and lane.quorum > 1
+                and not (
+                    host.is_trusted
+                    or lane.terms.is_committed
+                    or source.is_searched_out(lane, (host.id, offer.version.id, True))
+                )
+            )
             fit = Fit(
-                host.volunteer_id,
                 host.held_jobs,
+                offer.hardware,
+                host.volunteer_id,
+                None if host.is_trusted else host.network,
+                shuns_like,
                 offer.memory,
                 self._disk,
                 wait,
                 pace,
                 *offer.job_ids,
             )
-            asker = host.id, offer.version.id
+            asker = host.id, offer.version.id, shuns_like
             if is_rationed and not source.can_spare(lane):
                 rule = Rule.KEPT_FOR_IDLE
-            elif job := source.take(lane, host.id, fit, alone=host.is_trusted):
+            elif job := source.take(lane, host.id, fit, self._alone_from(lane, offer)):
                 self.place(lane, job, offer)
                 source.charge(lane, resource, job.flops * offer.pace * offer.devices)
                 choice.taken += 1
                 turn -= 1
                 continue
             elif source.is_searched_out(lane, asker):
-                rule = Rule.NONE_LEFT
+                rule = Rule.SAME_NETWORK if host.network == lane.sole_network else Rule.NONE_LEFT
             else:
                 yield Want(asker, lane, self._tasks_wanted(choice, lane), fit)
                 continue
             self._refuse(resource, Refusal(rule, resource, choice.app.manifest.name))
             self._spent.add((lane.id, offer.version.id))
             pick = None
+
+    def _alone_from(self, lane: Lane, offer: Offer) -> float:
+        """A task needs no twin if its job still needs this many copies."""
+        if self._host.is_trusted:
+            return 1
+        if offer.app.manifest.adaptive_replication:
+            streak = self._host.standings.get(offer.version.id, UNTRIED).valid_streak
+            if self._chance.random() < chance_of_trust(streak):
+                return lane.quorum
+        return inf
 
     def _picks(self, choices: list[_Choice], budget: Budget, is_buffering: bool) -> Iterator[_Pick]:
         """The best that each choice has to give, the best choice first."""
@@ -323,8 +354,10 @@ class Planner:
                 host_class=own_class,
                 needs_reliable=lane.terms.needs_reliable,
             )
-        placement = Placement(lane, job, job.attempts - 1, offer, self._now + deadline, own_class)
-        self.plan.new.append(placement)
+        is_alone, due_at = job.used > 1 and not host.is_trusted, self._now + deadline
+        self.plan.new.append(
+            Placement(lane, job, job.attempts - 1, offer, due_at, own_class, is_alone)
+        )
 
     def _refuse(self, resource: Resource, refusal: Refusal) -> None:
         nearest = self.plan.refusals.get(resource)

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
-from minga.apps.manifest import Strict
+from minga.apps.fields import Strict
 from minga.protocol.request import Profile
+from minga.results.distrust import Distrust
 from minga.settings import Limits
 
 ABSURD_CORE_FLOPS, TYPICAL_CORE_FLOPS = 1e11, 3.3e9
@@ -36,6 +37,7 @@ class Policy:
     limits: Limits
     scores: Scores = field(default_factory=Scores)
     core_flops_cap: float = DEFAULT_CORE_FLOPS_CAP
+    distrust: Distrust = field(default_factory=Distrust)
 
     def core_flops(self, profile: Profile) -> float:
         """As much of the host's benchmark as is believed."""

@@ -1,6 +1,7 @@
 """Claims jobs from the queue. No statement here waits for a lock."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 from sqlalchemy import text
@@ -12,6 +13,10 @@ from minga.dispatch.stock import Claim, QueuedJob, Want
 from minga.files.blobs import Blob
 from minga.jobs.lanes import last_position
 
+UNLIKE_WAIT = 600
+"""The seconds for which a started job may be passed over by hardware like its first."""
+
+_NO_NETWORK = 2**31 - 1
 _JOB_DETAILS = """
     job.id, job.name, job.command_line,
     ARRAY(
@@ -20,14 +25,15 @@ _JOB_DETAILS = """
     ),
     job.flops, job.memory, job.disk, job.deadline
 """
-_ROW = "job_id, position, copies, attempts, barred"
+_ROW = "job_id, position, copies, attempts, barred, hardware, started_at"
 # A late report bars its volunteer before the life cycle has had time to say so.
 _SELECT_CLAIMED = f"""
     SELECT asked.number, {_JOB_DETAILS}, queued.position, queued.copies, queued.attempts,
         CASE WHEN queued.attempts = 0 THEN queued.barred ELSE queued.barred || ARRAY(
             SELECT volunteer_id FROM tasks
             WHERE job_id = job.id AND state IN {sql_list(COUNTING)} AND volunteer_id <> ALL(barred)
-        ) END
+        ) END,
+        queued.hardware, COALESCE(queued.started_at < now() - interval '{UNLIKE_WAIT} s', false)
     FROM {{asked}} CROSS JOIN LATERAL ({{parts}} LIMIT asked.rows) queued
     CROSS JOIN LATERAL (SELECT * FROM jobs WHERE id = queued.job_id LIMIT 1) job
 """
@@ -59,24 +65,27 @@ _CLAIM = text(
 _SEARCHES = Rows(
     "asked",
     """number integer, lane_id integer, fresh_from bigint, fresh_to bigint, rows integer,
-    volunteer_id integer, memory float8, disk float8, wait float8, wall_pace float8,
-    first_id bigint, last_id bigint, held_jobs text""",
+    volunteer_id integer, network integer, fresh_only boolean, memory float8, disk float8,
+    wait float8, wall_pace float8, first_id bigint, last_id bigint, held_jobs text""",
 )
 _FITS = """
-    job_id <> ALL(:claimed) AND asked.volunteer_id <> ALL(barred)
+    job_id <> ALL(:claimed) AND asked.volunteer_id <> ALL(barred) AND asked.network <> ALL(barred)
     AND job_id + 0 BETWEEN asked.first_id AND asked.last_id AND (
         SELECT memory <= asked.memory AND disk <= asked.disk
             AND asked.wait + flops * asked.wall_pace <= deadline
         FROM jobs WHERE id = queue.job_id
     ) AND job_id <> ALL(CAST(asked.held_jobs AS bigint[]))
 """
-# `+ 0` keeps the planner off the primary key. The two ranges of holders pass over the volunteer's
-# own jobs without reading them.
+# `+ 0` keeps the planner off the primary key. The ranges of holders and networks pass over the
+# volunteer's and the network's own jobs without reading them.
 _SEARCH = text(
     _claiming(
         _SEARCHES,
-        f"holder < asked.volunteer_id AND {_FITS}",
-        f"holder > asked.volunteer_id AND {_FITS}",
+        *(
+            f"""NOT asked.fresh_only AND holder {holders} asked.volunteer_id
+            AND network {networks} asked.network AND {_FITS}"""
+            for holders, networks in product("<>", "<>")
+        ),
         f"""attempts = 0 AND position BETWEEN asked.fresh_from AND asked.fresh_to AND {_FITS}
         ORDER BY position""",
     )
@@ -120,7 +129,8 @@ async def search(
             last_position(lane.needs, fit.memory),
             count,
             fit.volunteer_id,
-            *fit[2:],
+            fit.network or _NO_NETWORK,
+            *fit[4:],
             array_text(fit.held_jobs),
         )
         for number, (_, lane, count, fit) in enumerate(wants)

@@ -19,7 +19,9 @@ class Rule(IntEnum):
     COMMITTED = auto()
     RELIABLE_ONLY = auto()
     OWN_JOBS = auto()
+    SAME_NETWORK = auto()
     BETA = auto()
+    RECALLED = auto()
     PREFERENCES = auto()
     PLAN_CLASS = auto()
     DEVICES = auto()
@@ -76,6 +78,15 @@ _WORDINGS = {
     Rule.OWN_JOBS: _Wording(
         "The remaining {app} jobs need another volunteer, to confirm your results.",
         "Attach a computer under another account, or use `minga host trust`.",
+    ),
+    Rule.SAME_NETWORK: _Wording(
+        "The remaining {app} jobs need a volunteer at another network address, to confirm results.",
+        "Attach a computer elsewhere, or list the network in `exempt_networks`. Behind a proxy, "
+        "set `trusted_proxies`.",
+    ),
+    Rule.RECALLED: _Wording(
+        "The project has stopped taking results from {detail}.",
+        "See `minga recall list`. Publish a mended version, or use `minga recall lift`.",
     ),
     Rule.BETA: _Wording(
         "{app} is being tested. Allow beta work in your project preferences to help.",

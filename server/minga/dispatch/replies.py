@@ -61,18 +61,18 @@ class Replies:
             )
         if plan.resent:
             reply.messages.append(f"Sending {len(plan.resent)} lost task(s) again.")
-        if refusals := plan.refusals.values():
-            bound = max(refusals, key=lambda refusal: refusal.rule)
+        if bound := plan.binding_refusal:
             if not tasks or bound.rule in _WORTH_SAYING_WITH_WORK:
                 reply.messages.append(str(bound))
             is_left_short = not tasks or visit.idle_devices()
-            if is_left_short and (is_trusted or any(r.rule.may_pass_soon for r in refusals)):
+            may_pass = any(refusal.rule.may_pass_soon for refusal in plan.refusals.values())
+            if is_left_short and (is_trusted or may_pass):
                 wait = TRUSTED_CALL_BACK if is_trusted else CALL_BACK
                 reply.call_back_after = max(wait, self._request_delay)
         return reply
 
     def _task(self, placement: Placement, visit: Visit) -> TaskToRun:
-        lane, job, attempt, offer, deadline_at, _ = placement
+        lane, job, attempt, offer, deadline_at = placement[:5]
         workunit = workunit_name(job.name, job.id)
         name = task_name(workunit, attempt)
         return TaskToRun(
@@ -98,7 +98,9 @@ class Replies:
                 )
                 for open_name, blob in zip(lane.inputs, job.inputs, strict=True)
             ],
-            self._links.uploads(name, lane.outputs, min(int(job.disk), MAX_UPLOAD_SIZE)),
+            self._links.uploads(
+                name, lane.outputs, min(int(job.disk), MAX_UPLOAD_SIZE), lane.optional_outputs
+            ),
         )
 
 

@@ -14,44 +14,47 @@ from minga.dispatch.board import Broadcast
 from minga.dispatch.host_store import save_idle
 from minga.dispatch.stock import QueuedJob, Stock
 from minga.dispatch.visit import Visit
+from minga.jobs.lanes import holder_and_network
 from minga.jobs.store import narrow_lanes
 
 _TASKS = Rows(
     "task",
     """job_id bigint, attempt smallint, host_id integer, volunteer_id integer, version_id integer,
     cpus float8, gpus float8, peak_flops float8, expected_time float8, host_class text,
-    deadline_at float8""",
+    is_alone boolean, hardware integer, gpu_model text, sent_to integer, deadline_at float8""",
 )
 _STARTED = Rows(
     "started",
     """job_id bigint, lane_id integer, copies smallint, attempts smallint, holder integer,
-    barred text""",
+    network integer, hardware integer, barred text""",
 )
 _HOSTS = Rows(
     "new",
     """id integer, cpid text, seqno integer, profile_checksum bigint, on_frac float8,
     active_frac float8, gpu_active_frac float8, usable_disk float8, asked_at float8,
-    running_since float8, sent_today text, is_idle boolean""",
+    running_since float8, sent_today text, network integer, is_idle boolean""",
 )
 _SAVE = text(f"""
     WITH sent AS (
         INSERT INTO tasks ({_TASKS.columns}, sent_at)
         SELECT job_id, attempt, host_id, volunteer_id, version_id, cpus, gpus, peak_flops,
-            expected_time, host_class, to_timestamp(deadline_at), :now
+            expected_time, host_class, is_alone, hardware, gpu_model, sent_to,
+            to_timestamp(deadline_at), :now
         FROM {_TASKS}
     ), used_up AS (
         DELETE FROM queue WHERE job_id = ANY(:used_up)
     ), still_wanted AS (
         UPDATE queue SET position = nextval('started_positions'), started_at = :now,
             lane_id = started.lane_id, copies = started.copies, attempts = started.attempts,
-            holder = started.holder, barred = CAST(started.barred AS integer[])
+            holder = started.holder, network = started.network, hardware = started.hardware,
+            barred = CAST(started.barred AS integer[])
         FROM {_STARTED} WHERE {same("queue.job_id", "started.job_id")}
     )
     UPDATE hosts SET cpid = new.cpid, seqno = new.seqno, profile_checksum = new.profile_checksum,
         on_frac = new.on_frac, active_frac = new.active_frac, gpu_active_frac = new.gpu_active_frac,
         usable_disk = new.usable_disk, seen_at = :now, asked_at = to_timestamp(new.asked_at),
         running_since = to_timestamp(floor(new.running_since)), sent_today = new.sent_today,
-        is_idle = new.is_idle, has_mail = false
+        network = new.network, is_idle = new.is_idle, has_mail = false
     FROM {_HOSTS} WHERE {same("hosts.id", "new.id")}
 """)
 # The share lock keeps a batch that is being cancelled from gaining a job.
@@ -64,6 +67,9 @@ _JOB_FROM_BROADCAST = text("""
         FROM broadcast WHERE hosts.id = :host_id
     ), counted AS (
         UPDATE batches SET total = total + 1 FROM broadcast WHERE batches.id = batch_id
+    ), used AS (
+        UPDATE inputs SET uses = uses + cardinality(array_positions(input_ids, file_id))
+        FROM broadcast WHERE file_id = ANY(input_ids) AND inputs.batch_id = broadcast.batch_id
     )
     INSERT INTO jobs
         (batch_id, lane_id, name, command_line, input_ids, flops, memory, disk, deadline)
@@ -89,18 +95,18 @@ async def save(
     used_up, started = [], []
     for lane, job in stock.taken.values():
         if job.copies:
-            held = job.copies, job.attempts, job.barred[0], array_text(job.barred)
-            started.append((job.id, moved.get(job.id, lane.id), *held))
+            held = job.copies, job.attempts, *holder_and_network(job.barred), job.hardware
+            started.append((job.id, moved.get(job.id, lane.id), *held, array_text(job.barred)))
         else:
             used_up.append(job.id)
     tasks = [
         (
-            *(job.id, attempt, visit.host.id, visit.host.volunteer_id, offer.version.id),
+            *(job.id, attempt, host.id, host.volunteer_id, offer.version.id),
             *(offer.use.cpus, offer.use.gpus, offer.use.peak_flops, job.flops * offer.pace),
-            *(host_class, deadline_at),
+            *(host_class, is_alone, offer.hardware, offer.gpu_model, host.network, deadline_at),
         )
-        for visit in visits
-        for _, job, attempt, offer, deadline_at, host_class in visit.planner.plan.new
+        for host, plan in [(visit.host, visit.planner.plan) for visit in visits]
+        for _, job, attempt, offer, deadline_at, host_class, is_alone in plan.new
     ]
     idle = {visit.host.id: visit.idle_devices() for visit in visits}
     hosts = [(*visit.host_row(), bool(idle[visit.host.id])) for visit in visits]

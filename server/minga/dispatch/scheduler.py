@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from minga.accounts.hosts import Enrolment, enrol
+from minga.accounts.networks import network_numbering
 from minga.db.engine import Engine, brief, is_outage
 from minga.db.group_commit import GroupCommit
 from minga.db.identity import Identity
@@ -27,6 +28,7 @@ class _Call(NamedTuple):
     host_id: int
     request: SchedulerRequest
     enrolment: Enrolment | None
+    network: int | None
 
 
 class Scheduler:
@@ -37,12 +39,13 @@ class Scheduler:
         self._engine = engine
         self._chance = random.Random()
         self._replies = Replies(settings, links, identity.code_sign_key)
+        self._network = network_numbering(identity.secret, settings.exempt_networks)
         self._commits = GroupCommit(self._commit)
 
-    async def handle(self, body: bytes) -> bytes:
+    async def handle(self, body: bytes, address: str) -> bytes:
         """Always a reply that the client can read. It acknowledges only what has been committed."""
         try:
-            return render_reply(await self._answer(parse_request(body)))
+            return render_reply(await self._answer(parse_request(body), self._network(address)))
         except MalformedRequestError as error:
             reply = self._replies.refusal(
                 f"The server could not read the request: {error}.", MINUTE
@@ -63,17 +66,17 @@ class Scheduler:
         )
         return render_reply(self._replies.refusal(notice, 10 * MINUTE))
 
-    async def _answer(self, request: SchedulerRequest) -> SchedulerReply:
+    async def _answer(self, request: SchedulerRequest, network: int | None) -> SchedulerReply:
         visit = None
         if request.host_id > 0:
             visit = await self._commits.submit(
-                request.host_id, _Call(request.host_id, request, None)
+                request.host_id, _Call(request.host_id, request, None, network)
             )
         if not visit:
             async with self._engine.begin() as connection:
                 enrolment = await enrol(connection, request)
             if enrolment:
-                call = _Call(enrolment.host_id, request, enrolment)
+                call = _Call(enrolment.host_id, request, enrolment, network)
                 visit = await self._commits.submit(call.host_id, call)
         if not visit:
             notice = "No account here has this key. Remove the project and add it again."
@@ -87,10 +90,10 @@ class Scheduler:
             hosts = await host_store.lock_hosts(connection, [call.host_id for call in calls])
             now = datetime.now(UTC)
             answers = [
-                Visit(request, stored, enrolment, now.timestamp())
+                Visit(request, stored, enrolment, now.timestamp(), network)
                 if (stored := hosts.get(host_id)) and (enrolment or is_recognised(request, stored))
                 else None
-                for host_id, request, enrolment in calls
+                for host_id, request, enrolment, network in calls
             ]
             if not (visits := [visit for visit in answers if visit]):
                 return answers

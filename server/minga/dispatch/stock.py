@@ -30,6 +30,13 @@ class QueuedJob:
     copies: int
     attempts: int
     barred: list[int]
+    """Volunteers, and networks, which are negative."""
+    hardware: int = 0
+    """Of its first task that counts."""
+    is_overdue: bool = False
+    """It has waited long enough for unlike hardware."""
+    used: int = 1
+    """The copies that its last task stood for."""
     narrowed_to: Terms | None = None
     """What its first task has just committed it to."""
 
@@ -41,8 +48,12 @@ class QueuedJob:
 class Fit(NamedTuple):
     """What a job must be like for a host to take it."""
 
-    volunteer_id: int
     held_jobs: set[int]
+    hardware: int
+    volunteer_id: int
+    network: int | None
+    shuns_like: bool
+    """It would sooner start a job than confirm one for hardware like its own."""
     memory: float
     disk: float
     wait: float
@@ -51,8 +62,8 @@ class Fit(NamedTuple):
     last_id: int
 
 
-Asker = tuple[int, int]
-"""A host and a version."""
+Asker = tuple[int, int, bool]
+"""A host, a version, and whether it shuns like hardware."""
 
 
 class Want(NamedTuple):
@@ -95,10 +106,37 @@ class Source(Protocol):
 
     spare: dict[int, float] | None
 
-    def take(self, lane: Lane, host_id: int, fit: Fit, *, alone: bool) -> QueuedJob | None: ...
+    def take(self, lane: Lane, host_id: int, fit: Fit, alone_from: float) -> QueuedJob | None: ...
     def is_searched_out(self, lane: Lane, asker: Asker) -> bool: ...
     def can_spare(self, lane: Lane) -> bool: ...
     def charge(self, lane: Lane, resource: Resource, device_seconds: float) -> None: ...
+
+
+def _best_fit(jobs: Sequence[QueuedJob], fit: Fit) -> int | None:
+    """The first, unless it was started on like hardware and another is at hand."""
+    held_jobs, hardware, volunteer_id, network, shuns_like, memory, disk, wait, pace, *ids = fit
+    like = None
+    for index, job in enumerate(jobs):
+        if like is not None and job.hardware in (hardware, 0):
+            if job.attempts:
+                continue
+            break
+        if (
+            volunteer_id not in job.barred
+            and network not in job.barred
+            and job.id not in held_jobs
+            and job.memory <= memory
+            and job.disk <= disk
+            and wait + job.flops * pace <= job.deadline
+            and ids[0] <= job.id <= ids[1]
+            # A job that has just been committed waits for its new lane.
+            and not job.narrowed_to
+        ):
+            if job.hardware != hardware or job.is_overdue:
+                return index
+            if not shuns_like:
+                like = index
+    return like
 
 
 class Stock:
@@ -113,37 +151,27 @@ class Stock:
         self.taken: dict[int, tuple[Lane, QueuedJob]] = {}
         """The jobs whose queue rows must change."""
 
-    def take(self, lane: Lane, host_id: int, fit: Fit, *, alone: bool) -> QueuedJob | None:
-        """One copy of the first job that fits. With `alone`, the job needs no other copy."""
-        if not (shelf := self._shelves.get(lane.id)):
+    def take(self, lane: Lane, host_id: int, fit: Fit, alone_from: float) -> QueuedJob | None:
+        """One copy of the best job that fits, or all of them if it has `alone_from` or more."""
+        shelf = self._shelves.get(lane.id)
+        if not shelf or (index := _best_fit(shelf.jobs, fit)) is None:
             return None
-        volunteer_id, held_jobs, memory, disk, wait, wall_pace, first_id, last_id = fit
-        for index, job in enumerate(shelf.jobs):
-            if (
-                volunteer_id not in job.barred
-                and job.id not in held_jobs
-                and job.memory <= memory
-                and job.disk <= disk
-                and wait + job.flops * wall_pace <= job.deadline
-                and first_id <= job.id <= last_id
-                # A job that has just been committed waits for its new lane.
-                and not job.narrowed_to
-            ):
-                used = job.copies if alone else 1
-                job.copies -= used
-                shelf.out.fresh += not job.attempts
-                job.attempts += 1
-                job.barred.append(volunteer_id)
-                shelf.out.copies += used
-                if self.spare and lane.id in self.spare:
-                    self.spare[lane.id] -= used
-                if not job.copies:
-                    shelf.out.jobs += 1
-                    del shelf.jobs[index]
-                self.taken[job.id] = lane, job
-                self._waited.discard(host_id)
-                return job
-        return None
+        job = shelf.jobs[index]
+        job.used = used = job.copies if job.copies >= alone_from else 1
+        job.copies -= used
+        shelf.out.fresh += not job.attempts
+        job.attempts += 1
+        job.barred += [fit.volunteer_id, fit.network] if fit.network else [fit.volunteer_id]
+        job.hardware = job.hardware or fit.hardware
+        shelf.out.copies += used
+        if self.spare and lane.id in self.spare:
+            self.spare[lane.id] -= used
+        if not job.copies:
+            shelf.out.jobs += 1
+            del shelf.jobs[index]
+        self.taken[job.id] = lane, job
+        self._waited.discard(host_id)
+        return job
 
     def is_searched_out(self, lane: Lane, asker: Asker) -> bool:
         return lane.id in self._shelves and asker in self._shelves[lane.id].searched_out_for
@@ -208,7 +236,8 @@ class Stock:
 
     @property
     def dry_lanes(self) -> list[Lane]:
-        return [shelf.lane for shelf in self._shelves.values() if shelf.searched_out_for]
+        shelves = self._shelves.values()
+        return [s.lane for s in shelves if any(not shuns for _, _, shuns in s.searched_out_for)]
 
     def advance_cursors(self) -> None:
         """Once committed, move each lane's cursors to the first row that this group left behind."""

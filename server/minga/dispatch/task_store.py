@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import text
+from sqlalchemy import TextClause, text
 
 from minga.db.engine import Connection
 from minga.db.rows import Rows, same
 from minga.db.states import COUNTING, REPORTABLE, TaskState, sql_list
-from minga.dispatch.host import Running
+from minga.dispatch.host import Host, Running
 from minga.dispatch.host_store import StoredHost
 from minga.protocol.names import TaskKey, output_position
 from minga.protocol.request import Report
@@ -26,9 +26,17 @@ _REPORTS = Rows(
     "report",
     """job_id bigint, attempt smallint, host_id integer, volunteer_id integer, state task_state,
     exit_status integer, cpu_time float8, elapsed_time float8, peak_working_set bigint,
-    peak_swap bigint, peak_disk bigint, reported_outputs text, stderr text""",
+    peak_swap bigint, peak_disk bigint, reported_outputs text, stderr text, network integer""",
 )
 _CALLERS = Rows("caller", "host_id integer, running_since timestamptz")
+_RUNNING = f"""
+    SELECT caller.host_id, task.* FROM {_CALLERS} CROSS JOIN LATERAL (
+        SELECT {_HELD} FROM tasks
+        WHERE state = 'running' AND host_id = caller.host_id AND sent_at >= caller.running_since
+        OFFSET 0
+    ) task
+"""
+_LIST = text(_RUNNING)
 # Another host of the same volunteer, such as a restored client, may report a task only as finished
 # and uploaded. So neither its errors nor a log that imitates a report can undo the owner's work.
 # The SELECT sees the tasks as they were before the reports.
@@ -45,26 +53,25 @@ _REPORT_AND_LIST = text(f"""
             reported_at = :now, exit_status = report.exit_status, cpu_time = report.cpu_time,
             elapsed_time = report.elapsed_time, peak_working_set = report.peak_working_set,
             peak_swap = report.peak_swap, peak_disk = report.peak_disk,
-            reported_outputs = report.reported_outputs, stderr = report.stderr
+            reported_outputs = report.reported_outputs, stderr = report.stderr,
+            reported_from = report.network
         FROM {_REPORTS}
         WHERE {same("tasks.job_id", "report.job_id")} AND tasks.attempt = report.attempt
             AND tasks.volunteer_id = report.volunteer_id AND tasks.state IN {sql_list(REPORTABLE)}
             AND (tasks.host_id = report.host_id OR report.state = 'returned' AND (
                 SELECT count(*) FROM outputs
                 WHERE job_id = tasks.job_id AND attempt = tasks.attempt
-            ) = (
-                SELECT (SELECT cardinality(outputs) FROM batches WHERE id = batch_id) FROM jobs
-                WHERE id = tasks.job_id
+            ) >= (
+                SELECT (
+                    SELECT cardinality(outputs) - cardinality(optional_outputs) FROM batches
+                    WHERE id = batch_id
+                ) FROM jobs WHERE id = tasks.job_id
             ))
         RETURNING tasks.job_id
     ), listed AS (
         INSERT INTO reviews (job_id, due_at) SELECT job_id, :now FROM reported
     )
-    SELECT caller.host_id, task.* FROM {_CALLERS} CROSS JOIN LATERAL (
-        SELECT {_HELD} FROM tasks
-        WHERE state = 'running' AND host_id = caller.host_id AND sent_at >= caller.running_since
-        OFFSET 0
-    ) task
+    {_RUNNING}
 """)
 
 _STRAYS = Rows("stray", "job bigint, number smallint, host integer, volunteer integer")
@@ -91,7 +98,7 @@ _SETTLE_LOST = text(f"""
 """)
 
 
-def report_row(key: TaskKey, host: StoredHost, report: Report) -> tuple[object, ...]:
+def report_row(key: TaskKey, host: Host, report: Report) -> tuple[object, ...]:
     if report.is_success:
         state = TaskState.RETURNED
     else:
@@ -114,6 +121,7 @@ def report_row(key: TaskKey, host: StoredHost, report: Report) -> tuple[object, 
         report.peak_disk or None,
         " ".join(outputs),
         report.stderr,
+        host.network,
     )
 
 
@@ -128,10 +136,20 @@ async def record_reports(
     A report that is repeated, unknown or from another volunteer changes nothing.
     """
     reports.sort(key=lambda report: report[:2])
+    return await _list(connection, _REPORT_AND_LIST, hosts, _REPORTS.bind(reports) | {"now": now})
+
+
+async def running_tasks(
+    connection: Connection, hosts: Iterable[StoredHost]
+) -> dict[int, list[Running]]:
+    return await _list(connection, _LIST, hosts, {})
+
+
+async def _list(
+    connection: Connection, query: TextClause, hosts: Iterable[StoredHost], values: dict[str, Any]
+) -> dict[int, list[Running]]:
     callers = ((host.id, host.running_since) for host in hosts if host.running_since)
-    rows = await connection.execute(
-        _REPORT_AND_LIST, _REPORTS.bind(reports) | _CALLERS.bind(callers) | {"now": now}
-    )
+    rows = await connection.execute(query, values | _CALLERS.bind(callers))
     running: defaultdict[int, list[Running]] = defaultdict(list)
     for row in rows.all():
         running[row[0]].append(_running(row))

@@ -33,7 +33,12 @@ class Visit:
     """Set by `start_planning`, once the host's tasks are known."""
 
     def __init__(
-        self, request: SchedulerRequest, stored: StoredHost, enrolment: Enrolment | None, now: float
+        self,
+        request: SchedulerRequest,
+        stored: StoredHost,
+        enrolment: Enrolment | None,
+        now: float,
+        network: int | None,
     ) -> None:
         self.request = request
         self.stored = stored
@@ -43,6 +48,7 @@ class Visit:
         demands = {} if enrolment and enrolment.is_copy else request.demands
         self.host = stored.as_host(request.profile, request.availability, demands, now)
         self.host.sticky_files = request.sticky_files
+        self.host.network = network
         self.acknowledged: list[str] = []
         self.aborts: dict[str, bool] = {}
         self.trickles: list[Trickle] = []
@@ -74,7 +80,7 @@ class Visit:
                     self._postponed.add(key)
                     continue
                 self._reported[key.job_id] = key.attempt
-                rows.append(report_row(key, self.stored, report))
+                rows.append(report_row(key, self.host, report))
             self.acknowledged.append(report.name)
         return rows
 
@@ -155,4 +161,5 @@ class Visit:
             self._asked_at,
             min(sent_at, default=None),
             write_sent_today(self.host.sent_today, quota_day(self.stored.id, self.now)),
+            self.host.network,
         )

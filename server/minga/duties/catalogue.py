@@ -1,23 +1,30 @@
 """The background passes. Each is bounded, and safe to run twice at once or from cron."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 
 from minga.credit.scale_store import update_scales
-from minga.db.engine import Connection, Engine
+from minga.db.engine import Connection
 from minga.dispatch.census import take_census
+from minga.files.deletion import delete_loose_files
 from minga.jobs.store import tidy_lanes
+from minga.results import retention
+from minga.results.deliveries import deliver_due
+from minga.results.generators import generate
+from minga.results.hooked import Workplace
+from minga.results.inspections import inspect_due
 from minga.results.release import release_stuck
 from minga.results.review import review_due_jobs
 from minga.results.reviews import time_out_overdue
-from minga.settings import Settings
 from minga.units import HOUR, MINUTE
 
 PASS_SIZE = 500
+_HOOK_PASSES = 4
 
-Pass = Callable[[Engine, Settings, datetime], Awaitable[int]]
+Pass = Callable[[Workplace, datetime], Awaitable[int]]
 """Returns how many things it dealt with."""
 
 
@@ -26,17 +33,35 @@ class Duty:
     run: Pass
     counts: str
     interval: float
-    has_backlog: bool = False
-    """A full pass means that more is waiting."""
+    full_pass: int | None = None
+    """A pass that deals with this many may have left more."""
+    at_once: int = 1
+    """More passes start beside one that is slow, up to this many."""
+
+    def has_more_after(self, count: int) -> bool:
+        return self.full_pass is not None and count >= self.full_pass
 
 
-async def _credit(engine: Engine, settings: Settings, now: datetime) -> int:
-    return await review_due_jobs(engine, settings.limits.daily_quota, now, PASS_SIZE)
+async def _credit(place: Workplace, now: datetime) -> int:
+    return await review_due_jobs(place.engine, place.settings.limits.daily_quota, now, PASS_SIZE)
+
+
+async def _purge(place: Workplace, now: datetime) -> int:
+    limits = now, now + timedelta(seconds=place.settings.delete_after), PASS_SIZE
+    return await retention.purge(place.engine, *limits) + await retention.thin(
+        place.engine, *limits
+    )
+
+
+async def _files(place: Workplace, now: datetime) -> int:
+    if (count := await delete_loose_files(place.engine, place.blobs, now, PASS_SIZE)) < PASS_SIZE:
+        count += await asyncio.to_thread(place.blobs.sweep_incoming, now.timestamp())
+    return count
 
 
 def _in_transaction(work: Callable[[Connection, datetime], Awaitable[int]]) -> Pass:
-    async def run(engine: Engine, _: Settings, now: datetime) -> int:
-        async with engine.begin() as connection:
+    async def run(place: Workplace, now: datetime) -> int:
+        async with place.engine.begin() as connection:
             return await work(connection, now)
 
     return run
@@ -48,11 +73,16 @@ _feeder = _in_transaction(lambda connection, _: tidy_lanes(connection))
 _scales = _in_transaction(lambda connection, _: update_scales(connection))
 
 DUTIES = {
-    # Scheduler calls send no NOTIFY, which would serialise their commits, so this one polls.
-    "credit": Duty(_credit, "changes reviewed", 0.2, has_backlog=True),
-    "deadlines": Duty(_deadlines, "tasks timed out", 5, has_backlog=True),
-    "release": Duty(_release, "jobs released", MINUTE, has_backlog=True),
-    "feeder": Duty(_feeder, "lanes dropped", MINUTE),
+    # Scheduler calls send no NOTIFY, which would serialise their commits, so these poll.
+    "credit": Duty(_credit, "changes reviewed", 0.2, PASS_SIZE),
+    "validate": Duty(inspect_due, "results inspected", 0.2, 1, _HOOK_PASSES),
+    "deliver": Duty(deliver_due, "deliveries tried", 0.5, 1, _HOOK_PASSES),
+    "generate": Duty(generate, "jobs made", 1, PASS_SIZE, _HOOK_PASSES),
+    "deadlines": Duty(_deadlines, "tasks timed out", 5, PASS_SIZE),
+    "purge": Duty(_purge, "jobs purged or thinned", 5, PASS_SIZE),
+    "files": Duty(_files, "files looked at", 5, PASS_SIZE),
+    "release": Duty(_release, "jobs released", MINUTE, PASS_SIZE),
+    "feeder": Duty(_feeder, "lanes closed", MINUTE),
     "scales": Duty(_scales, "versions scaled", 10 * MINUTE),
     "census": Duty(_in_transaction(take_census), "apps sized", HOUR),
 }

@@ -4,13 +4,18 @@ import asyncio
 import hashlib
 import os
 import secrets
-from collections.abc import AsyncIterable, Iterable
-from io import BytesIO
+import shutil
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from minga.errors import MingaError
-from minga.units import MB
+from minga.errors import MingaError, UnavailableError
+from minga.units import DAY, KB, MB
+
+SMALL = 16 * KB
+"""A file up to this size is kept in the database."""
+ABANDONED_AFTER = 2 * DAY
 
 
 class Blob(NamedTuple):
@@ -20,10 +25,22 @@ class Blob(NamedTuple):
 
 
 class Arrival(NamedTuple):
-    """A whole file that waits outside the store."""
+    """A whole file that waits outside the store: in memory, if it is small."""
 
     blob: Blob
-    path: Path
+    held: Path | bytes
+
+    def discard(self) -> None:
+        if isinstance(self.held, Path):
+            self.held.unlink(missing_ok=True)
+
+
+def arrival_at(path: Path, blob: Blob) -> Arrival:
+    if blob.size > SMALL:
+        return Arrival(blob, path)
+    content = path.read_bytes()
+    path.unlink()
+    return Arrival(blob, content)
 
 
 class Digests:
@@ -44,7 +61,9 @@ class Digests:
 
 
 class BlobStore:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, min_free: float = 0) -> None:
+        self._min_free = min_free
+        self._promised = 0
         self._blobs = root / "blobs"
         self.incoming = root / "incoming"
         root.mkdir(mode=0o700, exist_ok=True)
@@ -54,30 +73,64 @@ class BlobStore:
     def path(self, sha256: str) -> Path:
         return self._blobs / sha256[:2] / sha256
 
+    def place_of(self, sha256: str, content: bytes | None) -> Path | bytes:
+        """Of a file whose row in the database has that content."""
+        return self.path(sha256) if content is None else content
+
     def temporary_path(self) -> Path:
         return self.incoming / f"{secrets.token_hex(16)}.tmp"
 
-    async def receive(self, sha256: str, chunks: AsyncIterable[bytes]) -> Blob:
-        """Store a stream, if it has the digest that its sender gave."""
+    def check_room(self, size: int = 0) -> None:
+        if shutil.disk_usage(self.incoming).free - self._promised - size < self._min_free:
+            raise UnavailableError("the server's disk is full; its admin must free some space")
+
+    @contextmanager
+    def room_for(self, size: int) -> Iterator[None]:
+        """Refuse a file before it is sent, if it and those on their way would fill the disk."""
+        self.check_room(size)
+        self._promised += size
+        try:
+            yield
+        finally:
+            self._promised -= size
+
+    @asynccontextmanager
+    async def receiving(self, sha256: str, chunks: AsyncIterable[bytes]) -> AsyncIterator[Arrival]:
+        """Take in a stream, if it has the digest that its sender gave."""
         path, digests = self.temporary_path(), Digests()
         try:
             with path.open("wb") as file:
                 async for chunk in chunks:
+                    self.check_room(len(chunk))
                     digests.update(chunk)
                     file.write(chunk)
             blob = digests.blob()
             if blob.sha256 != sha256:
                 raise MingaError("the file changed while it was being sent; send it again")
-            await self.keep([Arrival(blob, path)])
+            yield arrival_at(path, blob)
         finally:
             path.unlink(missing_ok=True)
-        return blob
+
+    def remove(self, digests: Iterable[str]) -> None:
+        for sha256 in digests:
+            self.path(sha256).unlink(missing_ok=True)
+
+    def sweep_incoming(self, now: float) -> int:
+        """Delete what uploads and killed processes have left. Return how many things went."""
+        swept = 0
+        for path in self.incoming.iterdir():
+            with suppress(FileNotFoundError):
+                if path.stat().st_mtime < now - ABANDONED_AFTER:
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+                    swept += 1
+        return swept
 
     async def keep(self, arrivals: Iterable[Arrival]) -> None:
-        """Move files into the store. They survive a power cut once this returns."""
-        await asyncio.to_thread(self._keep, arrivals)
+        """Move the large ones into the store. They survive a power cut once this returns."""
+        if large := [(blob, held) for blob, held in arrivals if isinstance(held, Path)]:
+            await asyncio.to_thread(self._keep, large)
 
-    def _keep(self, arrivals: Iterable[Arrival]) -> None:
+    def _keep(self, arrivals: Iterable[tuple[Blob, Path]]) -> None:
         folders = {self._blobs}
         for blob, source in arrivals:
             target = self.path(blob.sha256)
@@ -87,6 +140,8 @@ class BlobStore:
                 _sync(source)
                 target.parent.mkdir(exist_ok=True)
                 source.replace(target)
+            elif not target.exists():
+                raise UnavailableError("the file was lost on its way; send it again")
         for folder in folders:
             _sync(folder)
 
@@ -108,5 +163,9 @@ def digest_file(file: BinaryIO) -> Digests:
 
 
 def blob_of(content: Path | bytes) -> Blob:
-    with content.open("rb") if isinstance(content, Path) else BytesIO(content) as file:
-        return digest_file(file).blob()
+    if isinstance(content, Path):
+        with content.open("rb") as file:
+            return digest_file(file).blob()
+    digests = Digests()
+    digests.update(content)
+    return digests.blob()

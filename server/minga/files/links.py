@@ -4,6 +4,7 @@ All are HMACs that never expire, since a task may wait on its host for weeks.
 """
 
 import hmac
+from collections.abc import Collection
 
 from minga.files.blobs import Blob
 from minga.protocol.names import TaskKey, output_name, parse_output_name
@@ -36,13 +37,17 @@ class Links:
     def may_download(self, sha256: str, seal: str) -> bool:
         return self._is_seal(f"get {sha256}", seal)
 
-    def uploads(self, task: str, open_names: list[str], max_size: int) -> list[Upload]:
+    def uploads(
+        self, task: str, open_names: list[str], max_size: int, optional: Collection[str] = ()
+    ) -> list[Upload]:
         salt = self._seal(f"name {task}")[:12]
         uploads = []
         for position, open_name in enumerate(open_names):
             name = output_name(task, salt, position)
             ticket = self._seal(f"put {name} {max_size}")
-            uploads.append(Upload(name, open_name, self._upload_url, max_size, ticket))
+            uploads.append(
+                Upload(name, open_name, self._upload_url, max_size, ticket, open_name in optional)
+            )
         return uploads
 
     def may_upload(self, name: str, max_size: int, ticket: str) -> bool:

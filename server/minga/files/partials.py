@@ -6,7 +6,16 @@ import os
 from collections.abc import AsyncIterable
 
 from minga.errors import UnavailableError
-from minga.files.blobs import Arrival, BlobStore, Digests, digest_file
+from minga.files.blobs import (
+    SMALL,
+    Arrival,
+    Blob,
+    BlobStore,
+    Digests,
+    arrival_at,
+    blob_of,
+    digest_file,
+)
 from minga.protocol.upload import UploadHead
 
 
@@ -17,7 +26,24 @@ def staged_size(store: BlobStore, name: str) -> int:
         return 0
 
 
-async def stage(store: BlobStore, head: UploadHead, chunks: AsyncIterable[bytes]) -> Arrival:
+async def take_in(store: BlobStore, head: UploadHead, chunks: AsyncIterable[bytes]) -> Arrival:
+    with store.room_for(head.size - head.offset):
+        if head.size > SMALL or head.offset:
+            return await _stage(store, head, chunks)
+        content = b""
+        async for chunk in chunks:
+            if len(content := content + chunk) > SMALL:
+                break
+        _check(blob := blob_of(content), head)
+        return Arrival(blob, content)
+
+
+def _check(blob: Blob, head: UploadHead) -> None:
+    if (blob.size, blob.md5) != (head.size, head.md5):
+        raise UnavailableError("the data does not match its size and MD5; send it again")
+
+
+async def _stage(store: BlobStore, head: UploadHead, chunks: AsyncIterable[bytes]) -> Arrival:
     """Add to a partial upload, and hand it over once it is whole and matches its MD5.
 
     A client that is told the full size calls its file delivered. So the last chunk is never
@@ -50,10 +76,11 @@ async def stage(store: BlobStore, head: UploadHead, chunks: AsyncIterable[bytes]
                 last += chunk
         if digests.size < head.size:
             raise UnavailableError(f"only {digests.size} of {head.size} bytes arrived")
-        blob = digests.blob()
-        if (blob.size, blob.md5) != (head.size, head.md5):
+        try:
+            _check(blob := digests.blob(), head)
+        except UnavailableError:
             path.unlink()
-            raise UnavailableError("the data does not match its size and MD5; send it again")
+            raise
         whole = path.replace(store.temporary_path())
         file.write(last)
-    return Arrival(blob, whole)
+    return arrival_at(whole, blob)

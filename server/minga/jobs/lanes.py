@@ -1,5 +1,6 @@
 """A lane is a set of waiting jobs that are alike in everything that decides who may take them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import frexp, ldexp
@@ -45,6 +46,11 @@ def last_position(lane: Needs, memory: float) -> int:
     """No fresh job after this place fits in that much memory."""
     is_in_bucket = frexp(memory)[1] == frexp(lane.memory)[1]
     return first_position(memory) + 2**_ID_BITS if is_in_bucket else LAST_POSITION
+
+
+def holder_and_network(barred: Sequence[int]) -> tuple[int, int]:
+    """The first volunteer and the first network that a job is barred to. 0 stands for none."""
+    return barred[0] if barred else 0, next((each for each in barred if each < 0), 0)
 
 
 class Terms(NamedTuple):
@@ -128,12 +134,15 @@ class Lane:
     bucket: str
     needs: Needs
     terms: Terms
+    optional_outputs: Sequence[str] = ()
     first_fresh: int = LAST_POSITION
     """No job that has yet to start was before this position when the lane was loaded."""
     fresh_cursor: int = LAST_POSITION
     started_cursor: int = 0
     sole_holder: int | None = None
     """The volunteer who is barred from every job in the lane, if there is one."""
+    sole_network: int = 0
+    """Likewise."""
     fresh: int = 0
     jobs: int = 0
     copies: int = 0

@@ -1,23 +1,16 @@
 """A job as it is submitted."""
 
+import os
 import shlex
-from typing import Annotated, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from minga.apps.manifest import JobSettings, Sha256, Strict
+from minga.apps.fields import Label, Sha256, Strict
+from minga.apps.manifest import JobSettings
+from minga.errors import MingaError, suggest
 from minga.protocol.command_line import join_arguments
-
-MAX_NAME_BYTES = 200
-
-
-def check_label(name: str) -> str:
-    """Jobs and batches lend their names to folders and to addresses."""
-    if name in ("", ".", "..") or "/" in name or "\\" in name or not name.isprintable():
-        raise ValueError(f"{name!r} cannot name a folder; leave out slashes and control characters")
-    if len(name.encode()) > MAX_NAME_BYTES:
-        raise ValueError(f"{name[:30]!r}... is over {MAX_NAME_BYTES} bytes; shorten it")
-    return name
 
 
 def _split_as_a_shell_would(arguments: object) -> object:
@@ -30,9 +23,6 @@ def _split_as_a_shell_would(arguments: object) -> object:
         return list(lexer)
     except ValueError:
         raise ValueError(f"a quote in {arguments!r} is not closed") from None
-
-
-Label = Annotated[str, AfterValidator(check_label)]
 
 
 class JobSpec(JobSettings):
@@ -51,3 +41,31 @@ class JobSpec(JobSettings):
 class Submitted(Strict):
     batch: str
     jobs: int
+
+
+JOB_KEYS = JobSpec.model_fields.keys() - {"inputs"}
+
+
+def job_fields(
+    job: Mapping[str, Any], inputs: Sequence[str], digest_of: Callable[[str], str]
+) -> dict[str, Any]:
+    """From a job as programs write it, with a path under each input's name."""
+    if not isinstance(job, Mapping):
+        raise MingaError(f"give a list of mappings, such as [{{'in': path}}], not of {job!r}")
+    fields: dict[str, Any] = {"inputs": {}}
+    for key, value in job.items():
+        if key in inputs:
+            if not isinstance(value, str | os.PathLike):
+                raise MingaError(f"the input {key!r} must be a file's path, not {value!r}")
+            fields["inputs"][key] = digest_of(os.fspath(value))
+        elif key not in JOB_KEYS:
+            raise MingaError(
+                f"{key!r} is not an input or a setting; {suggest(key, JOB_KEYS | {*inputs})}"
+            )
+        elif key == "args" and isinstance(value, list | tuple):
+            if None in value:
+                raise MingaError("one of its args is None")
+            fields[key] = [str(argument) for argument in value]
+        elif value is not None:
+            fields[key] = str(value) if key in ("name", "args") else value
+    return fields

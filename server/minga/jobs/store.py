@@ -19,7 +19,8 @@ _OPEN = text(f"""
         flops = least(lanes.flops, excluded.flops),
         memory = least(lanes.memory, excluded.memory),
         disk = least(lanes.disk, excluded.disk),
-        deadline = greatest(lanes.deadline, excluded.deadline)
+        deadline = greatest(lanes.deadline, excluded.deadline),
+        is_open = true
     RETURNING bucket, terms, id
 """)
 _NARROWINGS = Rows("wanted", "home_id integer, terms text")
@@ -28,13 +29,14 @@ _NARROW = text(f"""
     INSERT INTO lanes (batch_id, bucket, terms, flops, memory, disk, deadline, home_id)
     SELECT (SELECT batch_id FROM lanes WHERE id = wanted.home_id), 'in ' || home_id, terms,
         0, 0, 0, 0, home_id
-    FROM {_NARROWINGS} ON CONFLICT DO NOTHING
+    FROM {_NARROWINGS} ON CONFLICT (batch_id, bucket, terms) DO UPDATE SET is_open = true
 """)
 _NARROWED = text(f"""
     SELECT home_id, terms, (
         SELECT id FROM lanes lane
         WHERE batch_id = (SELECT batch_id FROM lanes WHERE id = wanted.home_id)
             AND bucket = 'in ' || wanted.home_id AND terms = wanted.terms
+            AND COALESCE(is_open, false)
     ) FROM {_NARROWINGS}
 """)
 
@@ -43,7 +45,8 @@ _COLUMNS = """
     (SELECT weight FROM volunteers WHERE id = batch.owner_id),
     (batch.time_taken + 1e-9) / (batch.time_expected + 1e-9), batch.inputs, batch.outputs,
     batch.quorum, home.bucket, home.flops, home.memory, home.disk, home.deadline,
-    batch.terms, home.terms, CASE WHEN lane.home_id IS NULL THEN '{}' ELSE lane.terms END
+    batch.terms, home.terms, CASE WHEN lane.home_id IS NULL THEN '{}' ELSE lane.terms END,
+    batch.optional_outputs
 """
 _TABLES = """
     lanes lane
@@ -65,21 +68,25 @@ _WAITING = f"""
         ) counted
     ) fresh
     CROSS JOIN LATERAL (
-        SELECT min(position), count(*), COALESCE(sum(copies), 0) FROM (
-            SELECT position, copies FROM queue
+        SELECT min(position), count(*), COALESCE(sum(copies), 0),
+            CASE WHEN min(network) = max(network) THEN min(network) END
+        FROM (
+            SELECT position, copies, network FROM queue
             WHERE lane_id = lane.id AND attempts > 0 AND done + failed + cancelled < total
             ORDER BY position LIMIT :count_up_to
         ) counted
     ) started
     WHERE done + failed + cancelled < total
 """
-_ALL_WAITING = text(_WAITING)
+_ALL_WAITING = text(f"{_WAITING} AND lane.is_open")
 _SOME_WAITING = text(f"{_WAITING} AND lane.id = ANY(:ids)")
 _BY_ID = text(f"SELECT {_COLUMNS} FROM {_TABLES} WHERE lane.id = ANY(:ids)")
+# A closed lane keeps its jobs' terms, in case they are run again.
 _TIDY = text("""
-    DELETE FROM lanes WHERE id NOT IN (SELECT lane_id FROM broadcasts) AND batch_id IN (
+    UPDATE lanes SET is_open = false
+    WHERE is_open AND id NOT IN (SELECT lane_id FROM broadcasts) AND batch_id IN (
         SELECT id FROM batches
-        WHERE id IN (SELECT batch_id FROM lanes) AND done + failed + cancelled = total
+        WHERE id IN (SELECT batch_id FROM lanes WHERE is_open) AND done + failed + cancelled = total
         FOR UPDATE SKIP LOCKED
     )
 """)
@@ -114,7 +121,7 @@ def _lane(row: Sequence[Any]) -> Lane:
         Needs(*row[12:16]),
         terms_in_force(*row[16:19]),
     )
-    return Lane(row[0], row[1], share, inputs, outputs, quorum, bucket, needs, terms)
+    return Lane(row[0], row[1], share, inputs, outputs, quorum, bucket, needs, terms, row[19])
 
 
 async def waiting_lanes(
@@ -124,7 +131,7 @@ async def waiting_lanes(
     parameters = {"count_up_to": count_up_to} | ({} if ids is None else {"ids": list(ids)})
     lanes = []
     for row in await connection.execute(_ALL_WAITING if ids is None else _SOME_WAITING, parameters):
-        first_fresh, fresh, first_started, started, copies, last_started, holder = row[19:]
+        first_fresh, fresh, first_started, started, copies, network, last_started, holder = row[20:]
         lane = _lane(row)
         if not started and fresh:
             lane.needs = lane.needs._replace(memory=least_memory(lane.needs, first_fresh))
@@ -132,6 +139,7 @@ async def waiting_lanes(
             lane.first_fresh = lane.fresh_cursor = first_fresh or LAST_POSITION
             lane.started_cursor = first_started or last_started
             lane.sole_holder = holder or None
+            lane.sole_network = 0 if fresh else network or 0
             lane.fresh, lane.jobs = fresh, fresh + started
             lane.copies = fresh * lane.quorum + copies
             lane.is_plentiful = count_up_to in (fresh, started)
@@ -144,7 +152,7 @@ async def lanes_by_id(connection: Connection, ids: Collection[int]) -> dict[int,
 
 
 async def tidy_lanes(connection: Connection) -> int:
-    """Drop the lanes of batches that have ended, and have web processes reload."""
-    dropped = (await connection.execute(_TIDY)).rowcount
+    """Close the lanes of batches that have ended, and have web processes reload."""
+    closed = (await connection.execute(_TIDY)).rowcount
     await announce_change(connection)
-    return dropped
+    return closed

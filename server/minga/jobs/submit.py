@@ -1,5 +1,6 @@
 """Adds jobs to a batch. They are sendable as soon as the transaction commits."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
@@ -15,6 +16,7 @@ from minga.db.rows import Rows, array_text
 from minga.db.tables import batches
 from minga.errors import MingaError, suggest
 from minga.files import store as file_store
+from minga.jobs.inputs import use_inputs
 from minga.jobs.lanes import Needs, Terms, first_position
 from minga.jobs.placement import check_terms
 from minga.jobs.spec import JobSpec, Submitted
@@ -32,7 +34,8 @@ _TERMS = _SETTINGS.intersection(Terms._fields)
 
 _JOBS = Rows(
     "job",
-    f"name text, lane_id integer, command_line text, input_ids text, {NEEDS_COLUMNS}, place bigint",
+    f"""name text, lane_id integer, command_line text, input_ids text, {NEEDS_COLUMNS},
+    place bigint, credit float8""",
 )
 _COLUMNS = "name, lane_id, command_line, input_ids, flops, memory, disk, deadline"
 _VALUES = _COLUMNS.replace("input_ids", "CAST(input_ids AS bigint[])")
@@ -43,7 +46,8 @@ _ADD_JOBS = text(f"""
         INSERT INTO queue (job_id, position, lane_id, copies)
         SELECT id, place + id, lane_id, :quorum FROM numbered
     )
-    INSERT INTO jobs (id, batch_id, {_COLUMNS}) SELECT id, :batch_id, {_VALUES} FROM numbered
+    INSERT INTO jobs (id, batch_id, credit, {_COLUMNS})
+    SELECT id, :batch_id, credit, {_VALUES} FROM numbered
     ON CONFLICT (name, batch_id) DO NOTHING RETURNING name
 """)
 _ADD_BROADCASTS = text(f"""
@@ -96,7 +100,7 @@ async def _open_batch(
 ) -> Row[Any]:
     await acquire(connection, Lock.SUBMISSION, name or manifest.name)
     name = name or await _free_name(connection, manifest.name)
-    shape = manifest.model_dump(include={"inputs", "outputs", "quorum"})
+    shape = manifest.model_dump(include={"inputs", "outputs", "optional_outputs", "quorum"})
     if is_broadcast:
         shape["quorum"] = 1
     # The weakest lock keeps the batch's lanes from being tidied away, and holds up no result.
@@ -107,6 +111,8 @@ async def _open_batch(
             name=name, app_id=app_id, owner_id=owner_id, is_broadcast=is_broadcast, **shape
         )
         return (await connection.execute(new.returning(batches))).one()
+    if row.retired_at:
+        raise MingaError(f"the batch {name!r} has been retired; choose another name")
     if row.app_id != app_id:
         raise MingaError(f"the batch {name!r} belongs to another app; choose another name")
     if is_broadcast or row.is_broadcast:
@@ -141,6 +147,8 @@ class _Submission:
             needs, terms = _demands(vars(self._manifest.job) | own)
         if (terms.size_class or 0) >= self._manifest.size_classes:
             raise MingaError(f"job {number}: size_class must be below the app's size_classes")
+        if job.credit is not None and self._manifest.credit != "fixed":
+            raise MingaError(f'job {number}: to give its credit, set credit = "fixed" in app.toml')
         if sticky := self._manifest.sticky:
             terms = terms._replace(sticky_file=input_name(job.inputs[sticky[0]]))
         return needs, terms
@@ -170,15 +178,16 @@ class _Submission:
             raise MingaError(f"a broadcast may have at most {MAX_BROADCASTS} jobs")
         demands = [self._demands_of(job, number) for number, job in enumerate(jobs, first)]
         lane_ids = await self._lanes_for(set(demands))
-        digests = {digest for job in jobs for digest in job.inputs.values()}
-        files = await file_store.require(self._connection, digests)
+        uses = Counter([digest for job in jobs for digest in job.inputs.values()])
+        files = await file_store.require(self._connection, set(uses))
+        await use_inputs(self._connection, batch.id, ((files[d][0], n) for d, n in uses.items()))
 
         rows, prefix, earlier = [], batch.name, batch.total
         for number, (job, demand) in enumerate(zip(jobs, demands, strict=True), first):
             input_ids = array_text([files[job.inputs[name]][0] for name in self._inputs])
             name, needs = job.name or f"{prefix}-{earlier + number}", demand[0]
             arguments, place = join_arguments(job.args), first_position(needs.memory)
-            rows.append((name, lane_ids[demand], arguments, input_ids, *needs, place))
+            rows.append((name, lane_ids[demand], arguments, input_ids, *needs, place, job.credit))
 
         statement = _ADD_BROADCASTS if batch.is_broadcast else _ADD_JOBS
         parameters = _JOBS.bind(rows) | {"batch_id": batch.id, "quorum": batch.quorum}

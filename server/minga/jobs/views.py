@@ -5,8 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from minga.apps.manifest import OpenName
-from minga.jobs.spec import Label
+from minga.apps.fields import Label, OpenName
 
 ShownState = Literal["waiting", "running", "done", "failed", "cancelled"]
 
@@ -31,7 +30,10 @@ class BatchStatus(BaseModel):
     name: str
     app: str
     is_broadcasting: bool
+    is_retired: bool
     jobs: JobCounts
+    purged: int
+    """Of the ended jobs, those that are deleted."""
     waiting_for_another_volunteer: int
     """Of the waiting jobs, those that their volunteers so far may not take again."""
 
@@ -40,7 +42,9 @@ class Status(BaseModel):
     jobs: JobCounts
     waiting_for_another_volunteer: int
     set_aside: int
-    """Jobs whose review failed. `minga check` names them."""
+    """Jobs whose validator or review failed."""
+    undelivered: int
+    """Jobs whose delivery has failed so far."""
     batches: list[BatchStatus]
 
 
@@ -51,6 +55,22 @@ class TrickleView(BaseModel):
     text: str
 
 
+class Grant(BaseModel):
+    """What a task's credit was reckoned from."""
+
+    basis: str
+    seconds: float
+    peak_flops: float
+    version_scale: float
+    host_scale: float
+    is_normal: bool
+    cap: str | None
+    claim: float
+    anchor: float
+    granted_at: datetime
+    explanation: list[str] = []
+
+
 class TaskView(BaseModel):
     name: str
     host: int
@@ -59,6 +79,10 @@ class TaskView(BaseModel):
     state: str
     cause: str | None
     credit: float
+    grant: Grant | None
+    is_alone: bool
+    """Adaptive replication sent it without a twin."""
+    gpu_model: str | None
     exit_status: int | None
     cpu_time: float | None
     elapsed_time: float | None
@@ -78,6 +102,8 @@ class JobView(BaseModel):
     app: str
     state: ShownState
     failure: str | None
+    set_aside_for: str | None
+    undelivered_for: str | None
     accepted_task: str | None
     command_line: str
     tasks: list[TaskView]
@@ -97,6 +123,8 @@ class EndedJob(BaseModel):
     state: ShownState
     failure: str | None
     outputs: list[OutputView]
+    recalled: list[str]
+    """The SHA-256 of outputs from before the job was run again."""
 
 
 class HostView(BaseModel):
@@ -151,3 +179,41 @@ class PlanClassView(BaseModel):
     name: str
     resource: str
     is_built_in: bool
+
+
+class Backlog(BaseModel):
+    waiting_jobs: int
+    unsent_tasks: int
+    unsettled_jobs: int
+    """Those that may need more tasks, once the duties have looked at them."""
+    earliest_transition: datetime | None
+    now: datetime
+
+
+class DutyView(BaseModel):
+    name: str
+    interval: float
+    ran_at: datetime | None = None
+    is_late: bool = False
+    backlog: int | None = None
+    failed_at: datetime | None = None
+    error: str | None = None
+    set_aside: int = 0
+    set_aside_for: str | None = None
+    """The error of one of them."""
+
+
+class Recalled(BaseModel):
+    kind: str
+    name: str
+    jobs: list[str]
+    """As BATCH/NAME."""
+
+
+class RecallView(BaseModel):
+    id: int
+    kind: str
+    name: str
+    jobs: int
+    created_at: datetime
+    lifted_at: datetime | None

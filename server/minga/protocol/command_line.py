@@ -3,11 +3,14 @@
 It splits on blanks. A word that starts with a quote runs to the next such quote. Nothing escapes.
 """
 
+import re
 from collections.abc import Sequence
 
 MAX_WORDS = 90
 """The client's array holds 100, unguarded, and it adds a few of its own."""
 MAX_BYTES = 60_000
+
+_WORD = re.compile("\"[^\"]*\"|'[^']*'|[^ ]+")
 
 
 def join_arguments(arguments: Sequence[str]) -> str:
@@ -32,3 +35,7 @@ def _quote(word: str) -> str:
         if quote not in word:
             return quote + word + quote
     raise ValueError(f"BOINC clients cannot pass both kinds of quote in {word!r}; put it in a file")
+
+
+def split_arguments(line: str) -> list[str]:
+    return [word[1:-1] if word[0] in "'\"" else word for word in _WORD.findall(line)]

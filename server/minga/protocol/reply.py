@@ -41,6 +41,7 @@ class Upload(NamedTuple):
     url: str
     max_size: int
     ticket: str
+    is_optional: bool = False
 
 
 @dataclass(slots=True)
@@ -267,7 +268,7 @@ def _workunit_and_result(task: TaskToRun, version_key: str) -> str:
     for download in task.inputs:
         inputs += _reference(download, use)
     for upload in task.outputs:
-        outputs += _reference(upload, use)
+        outputs += _reference(upload, f"{use}<optional/>\n" if upload.is_optional else use)
         uploads += (
             f"<file_info>\n<name>{upload.name}</name>\n<upload_url>{upload.url}</upload_url>\n"
             f"<max_nbytes>{upload.max_size}</max_nbytes>\n"

@@ -6,9 +6,13 @@ from sqlalchemy import text
 
 from minga.db.engine import Connection
 from minga.db.events import announce_change
+from minga.db.locks import Lock, acquire
+from minga.files.store import loosen
+from minga.jobs.inputs import release_inputs
 
 _DROP_BROADCASTS = text("""
     DELETE FROM broadcasts WHERE lane_id IN (SELECT id FROM lanes WHERE batch_id = :batch_id)
+    RETURNING input_ids
 """)
 # The same order of locks as a review: jobs, queue rows, then the batch.
 _LOCK_JOBS = text("""
@@ -21,8 +25,9 @@ _LOCK_JOBS = text("""
 _DEQUEUE = text("DELETE FROM queue USING cancelling WHERE job_id = cancelling.id")
 _END = text("""
     WITH batch AS (
-        UPDATE batches SET cancelled = cancelled + :count WHERE id = :batch_id
-        RETURNING done + failed + cancelled - :count AS last_rank
+        UPDATE batches SET cancelled = cancelled + :count, last_rank = last_rank + :count,
+            is_cancelled = true
+        WHERE id = :batch_id RETURNING last_rank - :count AS last_rank
     ), judged AS (
         INSERT INTO reviews (job_id, due_at)
         SELECT job_id, :now FROM tasks JOIN cancelling ON id = job_id WHERE state = 'returned'
@@ -32,10 +37,12 @@ _END = text("""
 """)
 
 
-async def cancel_batch(connection: Connection, batch_id: int, now: datetime) -> int:
+async def cancel_batch(connection: Connection, batch_id: int, name: str, now: datetime) -> int:
     """Return how many jobs were cancelled. Those that had ended keep their results."""
     batch = {"batch_id": batch_id}
-    await connection.execute(_DROP_BROADCASTS, batch)
+    await acquire(connection, Lock.SUBMISSION, name)
+    if broadcasts := (await connection.scalars(_DROP_BROADCASTS, batch)).all():
+        await loosen(connection, await release_inputs(connection, batch_id, broadcasts), now)
     count = (await connection.execute(_LOCK_JOBS, batch)).rowcount
     await connection.execute(text("ANALYZE cancelling"))
     await connection.execute(_DEQUEUE)

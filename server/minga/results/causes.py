@@ -2,6 +2,7 @@
 
 import re
 
+from minga.db.states import TaskState
 from minga.protocol.names import parse_output_name
 
 _BY_EXIT_STATUS = {
@@ -26,7 +27,21 @@ _BY_TRANSFER_ERROR = {
 _TRANSFER_ERROR = re.compile(r"<file_name>([\w-]+)</file_name>\s*<error_code>(-\d+)")
 
 
-def cause_of_error(exit_status: int, stderr: str, outputs: list[str]) -> str:
+def cause_of(
+    state: TaskState,
+    exit_status: int | None,
+    stderr: str | None,
+    objection: str | None,
+    outputs: list[str],
+) -> str | None:
+    if state in (TaskState.ERROR, TaskState.ABORTED):
+        return _cause_of_error(exit_status or 0, stderr or "", outputs)
+    if state == TaskState.REJECTED:
+        return f"the validator rejected it ({objection})"
+    return "an output did not arrive whole" if state == TaskState.INCOMPLETE else None
+
+
+def _cause_of_error(exit_status: int, stderr: str, outputs: list[str]) -> str:
     if exit_status:
         return _BY_EXIT_STATUS.get(exit_status, f"the program exited with status {exit_status}")
     for name, code in _TRANSFER_ERROR.findall(stderr):

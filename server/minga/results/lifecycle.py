@@ -1,10 +1,11 @@
 """The life cycle: given a job and its tasks, what should happen next."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 
-from minga.db.states import COUNTING, JobState, TaskState
+from minga.db.states import COUNTING, Finding, JobState, TaskState
 from minga.units import counted
 
 MAX_ERRORS = 4
@@ -13,8 +14,16 @@ MAX_TRIES_FOR_EACH_VOLUNTEER = 2
 MAX_TIE_BREAKERS = 4
 MAX_ATTEMPTS = 30
 
-_ERRORS = (TaskState.ERROR, TaskState.INCOMPLETE)
+ERRORS = (TaskState.ERROR, TaskState.INCOMPLETE, TaskState.REJECTED)
 _COMMITTING = (TaskState.RUNNING, TaskState.RETURNED, TaskState.TIMED_OUT)
+
+
+class Failure(IntEnum):
+    """The values are BOINC's error bits."""
+
+    ERRORS = 2
+    DISAGREEMENT = 4
+    TOO_MANY_TASKS = 8
 
 
 @dataclass(slots=True)
@@ -24,10 +33,25 @@ class Task:
     is_trusted: bool
     state: TaskState
     answer: Hashable | None = None
-    """Equal for tasks whose outputs agree. None if any output is missing."""
+    """Equal for tasks whose outputs are known to agree. None if any output is missing."""
+    networks: Collection[int] = ()
+    """Those that it was sent to and reported from, unless they are exempt."""
+    is_alone: bool = False
+    """Adaptive replication trusts it, as long as no other result has come back."""
+    is_distrusted: bool = False
+    finding: Finding = Finding.GOOD
+    matches: Collection[int] = ()
+    """The attempts that a validator found it to agree with."""
+
+    def agrees_with(self, other: "Task") -> bool:
+        return (
+            self.answer == other.answer
+            or other.attempt in self.matches
+            or self.attempt in other.matches
+        )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Job:
     state: JobState
     quorum: int
@@ -35,6 +59,8 @@ class Job:
     binds_from: int = 0
     """Earlier tasks ran on hosts of a class that the job was released from."""
     max_attempts: int = MAX_ATTEMPTS
+    run_from: int = 0
+    """Earlier tasks are from before the job was reopened, and count towards no limit."""
 
 
 @dataclass(slots=True)
@@ -42,12 +68,13 @@ class Decision:
     state: JobState
     accepted_attempt: int | None = None
     failure: str | None = None
+    failure_kind: Failure | None = None
     verdicts: dict[int, TaskState] = field(default_factory=dict)
     """The new state of each task that changes, by attempt."""
     copies: int = 0
     """How many more tasks to send."""
     barred: list[int] = field(default_factory=list)
-    """The volunteers who may not have them."""
+    """The volunteers who may not have them, and then the networks."""
     like_attempt: int | None = None
     """The task whose version and class they must share, in an app that asks for that."""
     is_retry: bool = False
@@ -56,76 +83,122 @@ class Decision:
 def advance(job: Job, tasks: Sequence[Task]) -> Decision:
     """Applying a decision and asking again changes nothing, so a review is always safe."""
     decision = Decision(job.state, job.accepted_attempt)
-    returned = []
+    sound = []
     for task in tasks:
-        if task.state == TaskState.RETURNED:
-            if task.answer is None:
-                decision.verdicts[task.attempt] = TaskState.INCOMPLETE
-            else:
-                returned.append(task)
+        if task.state != TaskState.RETURNED:
+            continue
+        if task.is_distrusted:
+            decision.verdicts[task.attempt] = TaskState.RECALLED
+        elif task.answer is None:
+            decision.verdicts[task.attempt] = TaskState.INCOMPLETE
+        elif task.finding == Finding.BAD:
+            decision.verdicts[task.attempt] = TaskState.REJECTED
+        elif task.finding != Finding.PENDING:
+            sound.append(task)
 
     if job.state == JobState.OPEN:
-        if accepted := _consensus(returned, job.quorum):
+        if accepted := _consensus(sound, job.quorum):
             decision.state, decision.accepted_attempt = JobState.DONE, accepted.attempt
         else:
             _retry_or_fail(decision, job, tasks)
 
     if decision.state == JobState.DONE:
-        right = next(task.answer for task in tasks if task.attempt == decision.accepted_attempt)
-        for task in returned:
-            if task.answer == right:
+        right = next(task for task in tasks if task.attempt == decision.accepted_attempt)
+        for task in sound:
+            if task.agrees_with(right):
                 decision.verdicts[task.attempt] = TaskState.VALID
             else:
                 # Another class of host may differ without being wrong.
-                is_alike = min(task.attempt, decision.accepted_attempt or 0) >= job.binds_from
+                is_alike = min(task.attempt, right.attempt) >= job.binds_from
                 decision.verdicts[task.attempt] = (
                     TaskState.INVALID if is_alike else TaskState.UNUSED
                 )
     elif decision.state != JobState.OPEN:
-        decision.verdicts |= {task.attempt: TaskState.UNUSED for task in returned}
+        for task in tasks:
+            if task.state == TaskState.RETURNED:
+                decision.verdicts.setdefault(task.attempt, TaskState.UNUSED)
     return decision
 
 
-def _consensus(returned: Sequence[Task], quorum: int) -> Task | None:
-    for task in returned:
-        if task.is_trusted:
+def rests_on_distrusted(job: Job, tasks: Sequence[Task]) -> bool:
+    """Whether a job that is done would not have its result without its distrusted tasks."""
+    left = [task for task in tasks if task.state == TaskState.VALID and not task.is_distrusted]
+    if not any(task.attempt == job.accepted_attempt for task in left):
+        return True
+    return not any(t.is_trusted or t.is_alone for t in left) and _votes(left) <= job.quorum // 2
+
+
+def _votes(tasks: Iterable[Task]) -> int:
+    """Tasks that share a network have one between them."""
+    votes = 0
+    heard: set[int] = set()
+    for task in tasks:
+        votes += heard.isdisjoint(task.networks)
+        heard.update(task.networks)
+    return votes
+
+
+def _consensus(sound: Sequence[Task], quorum: int) -> Task | None:
+    for task in sound:
+        may_decide = quorum == 1 or (task.is_alone and len(sound) == 1)
+        if (task.is_trusted or may_decide) and task.finding != Finding.SUSPICIOUS:
             return task
-    if len(returned) < quorum:
+    if _votes(sound) < (quorum := max(quorum, 2)):
         return None
-    (answer, votes), *others = Counter(task.answer for task in returned).most_common(2)
-    is_tied = quorum > 1 and others and others[0][1] == votes
-    if votes <= quorum // 2 or is_tied:
-        return None
-    return next(task for task in returned if task.answer == answer)
+    # Agreement within a tolerance is not transitive, so each task has supporters of its own.
+    support = [_votes(filter(task.agrees_with, sound)) for task in sound]
+    best = sound[support.index(most := max(support))]
+    rivals = (
+        votes for task, votes in zip(sound, support, strict=True) if not task.agrees_with(best)
+    )
+    return best if most > quorum // 2 and most not in rivals else None
 
 
 def _retry_or_fail(decision: Decision, job: Job, tasks: Sequence[Task]) -> None:
     states = [(task, decision.verdicts.get(task.attempt, task.state)) for task in tasks]
-    binding = [(task, state) for task, state in states if task.attempt >= job.binds_from]
-    running = [task for task, state in binding if state == TaskState.RUNNING]
-    quorum, returned = job.quorum, sum(state == TaskState.RETURNED for _, state in binding)
-    errors = [task for task, state in states if state in _ERRORS]
+    live = [task for task, state in states if state in (TaskState.RUNNING, TaskState.RETURNED)]
+    awaited = [t for t in live if t.state == TaskState.RUNNING or t.finding == Finding.PENDING]
+    binding = [task for task in live if task.attempt >= job.binds_from]
+    returned = [task for task in binding if task not in awaited]
+    this_run = [(task, state) for task, state in states if task.attempt >= job.run_from]
 
-    failure = None
-    if len(errors) >= MAX_ERRORS:
-        failure = f"{len(errors)} tasks ended in errors"
-    elif returned >= quorum + MAX_TIE_BREAKERS:
-        failure = f"{returned} results came back, and too few of them agree"
-    elif len(tasks) >= job.max_attempts:
-        failure = f"too few results came back from {counted(len(tasks), 'task')}"
-    if failure:
-        # Tasks that are still running may yet save the job, and their volunteers' work with it.
-        if not any(state == TaskState.RUNNING for _, state in states):
-            decision.state, decision.failure = JobState.FAILED, failure
+    if failure := _failure(job, [state for _, state in this_run], returned):
+        # Tasks that are still out may yet save the job, and their volunteers' work with it.
+        if not awaited:
+            decision.state = JobState.FAILED
+            decision.failure_kind, decision.failure = failure
         return
 
-    if not any(task.is_trusted for task in running):
-        decision.copies = max(0, max(quorum, returned + 1) - returned - len(running))
-    decision.like_attempt = next((t.attempt for t, state in binding if state in _COMMITTING), None)
-    decision.is_retry = returned >= quorum or any(state not in COUNTING for _, state in states)
-    tries = Counter(
-        task.volunteer_id for task, state in states if not (task.is_trusted or state in COUNTING)
+    may_decide = (
+        t.is_trusted or (t.is_alone and not returned) for t in binding if t not in returned
     )
-    decision.barred = [task.volunteer_id for task, state in states if state in COUNTING] + [
-        volunteer for volunteer, count in tries.items() if count >= MAX_TRIES_FOR_EACH_VOLUNTEER
+    if not any(may_decide):
+        decision.copies = max(0, max(job.quorum, _votes(returned) + 1) - _votes(binding))
+    decision.like_attempt = next(
+        (t.attempt for t, state in states if state in _COMMITTING and t.attempt >= job.binds_from),
+        None,
+    )
+    decision.is_retry = len(returned) >= job.quorum or any(s not in COUNTING for _, s in states)
+    tries = Counter(
+        task.volunteer_id
+        for task, state in this_run
+        if not (task.is_trusted or state in COUNTING or state == TaskState.RECALLED)
+    )
+    decision.barred = [
+        *(task.volunteer_id for task, state in states if state in COUNTING),
+        *(volunteer for volunteer, count in tries.items() if count >= MAX_TRIES_FOR_EACH_VOLUNTEER),
+        *dict.fromkeys(network for task in binding for network in task.networks),
     ]
+
+
+def _failure(
+    job: Job, states: Sequence[TaskState], returned: Sequence[Task]
+) -> tuple[Failure, str] | None:
+    if (errors := sum(state in ERRORS for state in states)) >= MAX_ERRORS:
+        return Failure.ERRORS, f"{errors} tasks ended in errors"
+    if _votes(t for t in returned if t.attempt >= job.run_from) >= job.quorum + MAX_TIE_BREAKERS:
+        return Failure.DISAGREEMENT, f"{len(returned)} results came back, and too few of them agree"
+    if len(states) >= job.max_attempts:
+        tried = counted(len(states), "task")
+        return Failure.TOO_MANY_TASKS, f"too few results came back from {tried}"
+    return None

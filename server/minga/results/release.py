@@ -16,7 +16,7 @@ _RELEASE = text("""
                     FROM apps WHERE id = app_id)
                 FROM batches WHERE id = batch_id
             ) AS patience
-            FROM lanes WHERE home_id IS NOT NULL OFFSET 0
+            FROM lanes WHERE is_open AND home_id IS NOT NULL OFFSET 0
         ) lane
         CROSS JOIN LATERAL (
             SELECT job_id, attempts FROM queue WHERE lane_id = lane.id AND attempts > 0

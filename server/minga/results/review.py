@@ -4,7 +4,7 @@ Locks are taken in one order: jobs, queue rows, tasks, then the credit lock. Hol
 row keeps the scheduler from adding a task while the decision is made.
 """
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -16,76 +16,64 @@ from minga.credit.claims import SHORTEST_TIME, Effort
 from minga.credit.ledger import Award, Work, settle
 from minga.db.engine import Connection, Engine, brief, is_contention, is_outage
 from minga.db.events import announce_lanes
+from minga.db.locks import Lock, share
 from minga.db.rows import Rows, array_text, same
-from minga.db.states import TaskState
-from minga.jobs.lanes import NO_TERMS, Terms
+from minga.db.states import Finding, JobState, TaskState
+from minga.jobs.lanes import NO_TERMS, Terms, holder_and_network
 from minga.jobs.store import narrow_lanes
 from minga.logs import log
 from minga.protocol.names import TaskKey
+from minga.results.cases import Case, TaskRow, load_tasks, lock_cases
+from minga.results.causes import cause_of
 from minga.results.endings import Ending, end_jobs
-from minga.results.lifecycle import MAX_ATTEMPTS, Job, Task, advance
+from minga.results.lifecycle import ERRORS, Decision, Failure, Task, advance
 from minga.results.reviews import set_aside, take_due
 
 _MAX_OVERRUN = 1000
-_BLAMED = (TaskState.ERROR, TaskState.INCOMPLETE, TaskState.INVALID, TaskState.TIMED_OUT)
+_BLAMED = (*ERRORS, TaskState.INVALID, TaskState.TIMED_OUT)
 
-_LOCK_JOBS = text("""
-    SELECT job.*, batch.*
-    FROM (
-        SELECT id, batch_id, lane_id, state, accepted_attempt, flops, binds_from, takes_any_host
-        FROM jobs WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE
-    ) job CROSS JOIN LATERAL (
-        SELECT quorum, cardinality(outputs) AS output_count, is_broadcast, app.*
-        FROM batches, LATERAL (
-            SELECT manifest -> 'homogeneous_version' = 'true' AS keeps_version,
-                manifest ->> 'homogeneous_redundancy' <> 'off' AS keeps_class,
-                manifest @> '{"reliable_retries": true, "beta": false}' AS retries_reliably
-            FROM apps WHERE id = app_id LIMIT 1
-        ) app
-        WHERE id = job.batch_id LIMIT 1
-    ) batch
-""")
 _LOCK_QUEUE = text("""
     SELECT job_id, lane_id, copies, barred FROM queue WHERE job_id = ANY(:ids)
     ORDER BY job_id FOR UPDATE
 """)
-_LOAD_TASKS = text("""
-    SELECT job_id, attempt, host_id, volunteer_id, version_id, state, is_tallied, peak_flops, cpus,
-        elapsed_time, cpu_time, date_part('epoch', reported_at - sent_at) AS turnaround,
-        reported_outputs, host_class, expected_time, gpus,
-        (SELECT is_trusted FROM hosts WHERE id = task.host_id) AS is_trusted,
-        CASE WHEN state IN ('returned', 'valid') THEN ARRAY(
-            SELECT (SELECT md5 || sha256 FROM files WHERE id = file_id) FROM outputs
-            WHERE job_id = task.job_id AND attempt = task.attempt ORDER BY position
-        ) END AS digests,
-        CASE WHEN state = 'valid' THEN (
-            SELECT credit FROM grants WHERE job_id = task.job_id AND attempt = task.attempt
-        ) END AS credit
-    FROM tasks task WHERE job_id = ANY(:ids) ORDER BY job_id, attempt
-""")
-_VERDICTS = Rows("verdict", "job_id bigint, attempt smallint, seen task_state, state task_state")
+_VERDICTS = Rows(
+    "verdict",
+    """job_id bigint, attempt smallint, seen task_state, state task_state, validator text,
+    objection text""",
+)
 _QUEUED = Rows(
     "queued",
     """job_id bigint, lane_id integer, copies smallint, attempts smallint, holder integer,
-    barred text""",
+    network integer, hardware integer, barred text""",
 )
+_UNINSPECTED = Rows("uninspected", "job_id bigint, attempt smallint, app_id integer")
 # A late report may arrive meanwhile. It wins, and has asked for a review of its own.
 _APPLY = text(f"""
     WITH verdicts AS (
-        UPDATE tasks SET state = verdict.state, is_tallied = true FROM {_VERDICTS}
+        UPDATE tasks SET state = verdict.state, is_tallied = true, validator = verdict.validator,
+            objection = verdict.objection
+        FROM {_VERDICTS}
         WHERE {same("tasks.job_id", "verdict.job_id")} AND tasks.attempt = verdict.attempt
             AND tasks.state = verdict.seen
+    ), unwanted AS (
+        DELETE FROM inspections USING {_VERDICTS}
+        WHERE verdict.state IN ('unused', 'recalled')
+            AND {same("inspections.job_id", "verdict.job_id")}
+            AND inspections.attempt = verdict.attempt
+    ), uninspected AS (
+        INSERT INTO inspections ({_UNINSPECTED.columns}, due_at)
+        SELECT *, :now FROM {_UNINSPECTED} ON CONFLICT DO NOTHING
     ), dequeued AS (
         DELETE FROM queue WHERE job_id = ANY(:dequeued)
     )
     INSERT INTO queue (position, started_at, {_QUEUED.columns})
-    SELECT nextval('started_positions'), :now, job_id, lane_id, copies, attempts, holder,
-        CAST(barred AS integer[])
+    SELECT nextval('started_positions'), :now, job_id, lane_id, copies, attempts, holder, network,
+        hardware, CAST(barred AS integer[])
     FROM {_QUEUED}
     ON CONFLICT (job_id) DO UPDATE SET
-        (position, started_at, lane_id, copies, attempts, holder, barred) = (
+        (position, started_at, lane_id, copies, attempts, holder, network, hardware, barred) = (
             excluded.position, excluded.started_at, excluded.lane_id, excluded.copies,
-            excluded.attempts, excluded.holder, excluded.barred
+            excluded.attempts, excluded.holder, excluded.network, excluded.hardware, excluded.barred
         )
 """)
 
@@ -97,11 +85,13 @@ class _Wanted(NamedTuple):
     attempts: int
     copies: int
     barred: list[int]
+    hardware: int
 
 
 @dataclass
 class _Changes:
     verdicts: list[tuple[object, ...]] = field(default_factory=list)
+    uninspected: list[tuple[int, int, int]] = field(default_factory=list)
     wanted: list[_Wanted] = field(default_factory=list)
     ended: list[Ending] = field(default_factory=list)
     awards: list[Award] = field(default_factory=list)
@@ -143,23 +133,24 @@ async def _review_one(engine: Engine, base_quota: int, now: datetime) -> bool:
 async def review(
     connection: Connection, job_ids: Collection[int], base_quota: int, now: datetime
 ) -> None:
-    ids = {"ids": sorted(job_ids)}
-    jobs = (await connection.execute(_LOCK_JOBS, ids)).all()
-    queued = {row.job_id: row for row in await connection.execute(_LOCK_QUEUE, ids)}
-    tasks: defaultdict[int, list[Row[Any]]] = defaultdict(list)
-    for row in await connection.execute(_LOAD_TASKS, ids):
-        tasks[row.job_id].append(row)
+    await share(connection, Lock.RECALL)
+    cases = await lock_cases(connection, job_ids)
+    locked = await connection.execute(_LOCK_QUEUE, {"ids": sorted(job_ids)})
+    queued = {row.job_id: row for row in locked}
+    await load_tasks(connection, cases)
 
-    changes = _Changes()
-    for job in jobs:
-        if job.id in tasks:
-            _decide(job, tasks[job.id], changes)
+    changes, started = _Changes(), {case.row.id: case for case in cases if case.tasks}
+    for case in started.values():
+        _decide(case, changes)
 
     rows = await _queue_rows(connection, changes.wanted, queued)
-    dequeued = list(queued.keys() & tasks.keys() - {want.job_id for want in changes.wanted})
+    dequeued = list(queued.keys() & started.keys() - {want.job_id for want in changes.wanted})
     await connection.execute(
         _APPLY,
-        _VERDICTS.bind(changes.verdicts) | _QUEUED.bind(rows) | {"dequeued": dequeued, "now": now},
+        _VERDICTS.bind(changes.verdicts)
+        | _UNINSPECTED.bind(changes.uninspected)
+        | _QUEUED.bind(rows)
+        | {"dequeued": dequeued, "now": now},
     )
     if rows:
         await announce_lanes(connection, {row[1] for row in rows}, only_retries=True)
@@ -176,79 +167,109 @@ async def _queue_rows(
     narrowings = {(want.home_id, want.terms) for want in wanted if want.terms != NO_TERMS}
     lane_ids = await narrow_lanes(connection, narrowings) if narrowings else {}
     rows = []
-    for job_id, home_id, terms, attempts, copies, barred in wanted:
+    for job_id, home_id, terms, attempts, copies, barred, hardware in wanted:
         lane_id, old = lane_ids.get((home_id, terms), home_id), queued.get(job_id)
         if not old or (old.lane_id, old.copies, set(old.barred)) != (lane_id, copies, set(barred)):
-            holder = barred[0] if barred else 0
-            rows.append((job_id, lane_id, copies, attempts, holder, array_text(barred)))
+            held = *holder_and_network(barred), hardware, array_text(barred)
+            rows.append((job_id, lane_id, copies, attempts, *held))
     return rows
 
 
-def _answer(task: Row[Any], output_count: int) -> tuple[str, ...] | None:
-    """The outputs' digests, if all are here and are the ones that the client reported."""
-    if task.digests is None or len(task.digests) != output_count:
-        return None
-    held = {f"{position}:{digest[:32]}" for position, digest in enumerate(task.digests)}
-    return tuple(task.digests) if held.issuperset(task.reported_outputs.split()) else None
-
-
-def _work(job: Row[Any], task: Row[Any]) -> Work:
+def _work(row: TaskRow, task: Task, *, was_checked: bool = True) -> Work:
     effort = Effort(
-        estimate=job.flops,
-        peak_flops=task.peak_flops,
-        cpus=task.cpus,
-        elapsed_time=task.elapsed_time or 0.0,
-        cpu_time=task.cpu_time or 0.0,
-        turnaround=task.turnaround or 0.0,
+        row.peak_flops,
+        row.cpus,
+        row.gpus,
+        row.elapsed_time or 0.0,
+        row.cpu_time,
+        row.turnaround or 0.0,
+        task.finding == Finding.OUTLIER,
     )
-    key = TaskKey(job.id, task.attempt)
-    return Work(key, task.host_id, task.volunteer_id, task.version_id, effort)
+    key = TaskKey(row.job_id, row.attempt)
+    return Work(key, row.host_id, row.volunteer_id, row.version_id, effort, was_checked)
 
 
-def _decide(job: Row[Any], tasks: Sequence[Row[Any]], changes: _Changes) -> None:
-    max_attempts = 1 if job.is_broadcast else MAX_ATTEMPTS
-    decision = advance(
-        Job(job.state, job.quorum, job.accepted_attempt, job.binds_from, max_attempts),
-        [
-            Task(t.attempt, t.volunteer_id, t.is_trusted, t.state, _answer(t, job.output_count))
-            for t in tasks
-        ],
-    )
+def _decide(case: Case, changes: _Changes) -> None:
+    job, rules, decision = case.row, case.rules, advance(case.job, case.tasks)
     valid = []
-    for task in tasks:
-        state = decision.verdicts.get(task.attempt, task.state)
-        is_newly_blamed = state in _BLAMED and not task.is_tallied
-        if state != task.state or is_newly_blamed:
-            changes.verdicts.append((job.id, task.attempt, task.state, state))
+    for row, task in zip(case.rows, case.tasks, strict=True):
+        state = decision.verdicts.get(row.attempt, row.state)
+        is_newly_blamed = state in _BLAMED and not row.is_tallied
+        if state != row.state or is_newly_blamed:
+            judged = rules.validator_label, case.objections.get(row.attempt)
+            changes.verdicts.append((job.id, row.attempt, row.state, state, *judged))
             if is_newly_blamed:
-                changes.failures.append(_work(job, task))
+                changes.failures.append(_work(row, task))
             elif state == TaskState.VALID:
-                valid.append(_work(job, task))
-    if valid:
-        going_rate = next((task.credit for task in tasks if task.credit is not None), None)
-        # Nothing checks a broadcast's result, so it earns nothing.
-        changes.awards.append(Award(valid, 0.0 if job.is_broadcast else going_rate))
+                valid.append((row, task))
+        elif state == TaskState.RETURNED and task.finding == Finding.PENDING and not row.inspection:
+            changes.uninspected.append((job.id, row.attempt, rules.app_id))
 
+    was_checked = len(valid) > 1 or job.state == JobState.DONE
+    unpaid = [
+        _work(row, task, was_checked=was_checked or not task.is_alone)
+        for row, task in valid
+        if row.credit is None
+    ]
+    if unpaid:
+        changes.awards.append(Award(rules.app_id, job.batch_id, job.flops, unpaid, *_basis(case)))
     if decision.state != job.state:
-        counted = [t for t in tasks if decision.verdicts.get(t.attempt) == TaskState.VALID]
-        changes.ended.append(Ending(job.id, job.batch_id, decision, *_times(counted)))
+        if decision.failure_kind == Failure.ERRORS:
+            decision.failure = f"{decision.failure}: {_commonest_error(case, decision)}"
+        times = _times([row for row, _ in valid])
+        delivered_by = rules.app_id if rules.manifest.delivery else None
+        changes.ended.append(Ending(job.id, job.batch_id, decision, *times, delivered_by))
     if decision.copies:
-        like = next((task for task in tasks if task.attempt == decision.like_attempt), None)
-        terms = Terms(
-            committed_version=like.version_id if like and job.keeps_version else None,
-            host_class=like.host_class if like and job.keeps_class else None,
-            needs_reliable=decision.is_retry and job.retries_reliably and not job.takes_any_host,
+        changes.wanted.append(_wanted(case, decision))
+
+
+def _basis(case: Case) -> tuple[str, float | None]:
+    """Of the job's credit, and the amount if that is known beforehand."""
+    manifest = case.rules.manifest
+    if case.rules.is_broadcast:
+        return "broadcast", 0.0
+    for row in case.rows:
+        if row.credit is not None:
+            return "late", row.credit
+    if manifest.credit == "fixed":
+        return "fixed", manifest.job.credit if case.row.credit is None else case.row.credit
+    return manifest.credit, 0.0 if manifest.credit == "none" else None
+
+
+def _commonest_error(case: Case, decision: Decision) -> str | None:
+    causes = Counter(
+        cause_of(
+            state,
+            row.exit_status,
+            row.stderr,
+            row.objection or case.objections.get(row.attempt),
+            case.rules.outputs,
         )
-        attempts = tasks[-1].attempt + 1
-        wanted = _Wanted(job.id, job.lane_id, terms, attempts, decision.copies, decision.barred)
-        changes.wanted.append(wanted)
+        for row in case.rows
+        if (state := decision.verdicts.get(row.attempt, row.state)) in ERRORS
+        and row.attempt >= case.row.run_from
+    )
+    return causes.most_common(1)[0][0]
 
 
-def _times(tasks: Sequence[Row[Any]]) -> tuple[float, float]:
+def _wanted(case: Case, decision: Decision) -> _Wanted:
+    job, app = case.row, case.rules.manifest
+    like = next((row for row in case.rows if row.attempt == decision.like_attempt), None)
+    is_for_reliable = app.reliable_retries and not (app.beta or job.takes_any_host)
+    terms = Terms(
+        committed_version=like.version_id if like and app.homogeneous_version else None,
+        host_class=like.host_class if like and app.homogeneous_redundancy != "off" else None,
+        needs_reliable=decision.is_retry and is_for_reliable,
+    )
+    attempts, hardware = case.rows[-1].attempt + 1, like.hardware if like else 0
+    return _Wanted(job.id, job.lane_id, terms, attempts, decision.copies, decision.barred, hardware)
+
+
+def _times(tasks: Sequence[TaskRow]) -> tuple[float, float]:
     """The device-seconds that were expected, and those that were taken, within reason."""
     expected = taken = 0.0
     for task in tasks:
-        devices, seconds = task.gpus or task.cpus, max(task.elapsed_time, SHORTEST_TIME)
+        devices, seconds = task.gpus or task.cpus, max(task.elapsed_time or 0, SHORTEST_TIME)
         expected += devices * task.expected_time
         taken += devices * min(seconds, _MAX_OVERRUN * task.expected_time)
     return expected, taken

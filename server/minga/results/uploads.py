@@ -1,6 +1,7 @@
 """Takes in tasks' outputs. One can be replaced until its task is reported, and never after."""
 
 from collections.abc import AsyncIterable
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from sqlalchemy import text
@@ -13,7 +14,7 @@ from minga.errors import MingaError, UnavailableError
 from minga.files import store as file_store
 from minga.files.blobs import Arrival, BlobStore
 from minga.files.links import Links
-from minga.files.partials import stage, staged_size
+from minga.files.partials import staged_size, take_in
 from minga.protocol.names import TaskKey
 from minga.protocol.upload import UploadHead
 
@@ -36,11 +37,21 @@ _LOCK_TASKS = text(f"""
     WHERE (SELECT state FROM tasks WHERE {_IS_THE_TASK}) IN {sql_list(REPORTABLE)}
 """)
 _OUTPUTS = Rows("output", "job_id bigint, attempt smallint, position smallint, sha256 text")
+# The last SELECT sees the outputs as they were, and so finds those that are replaced.
 _ATTACH = text(f"""
-    INSERT INTO outputs (job_id, attempt, position, file_id)
-    SELECT job_id, attempt, position, (SELECT id FROM files WHERE sha256 = output.sha256)
-    FROM {_OUTPUTS}
-    ON CONFLICT (job_id, attempt, position) DO UPDATE SET file_id = excluded.file_id
+    WITH attached AS (
+        INSERT INTO outputs (job_id, attempt, position, file_id)
+        SELECT job_id, attempt, position, (SELECT id FROM files WHERE sha256 = output.sha256)
+        FROM {_OUTPUTS}
+        ON CONFLICT (job_id, attempt, position) DO UPDATE SET file_id = excluded.file_id
+        RETURNING *
+    )
+    SELECT old.file_id FROM attached, LATERAL (
+        SELECT file_id FROM outputs
+        WHERE (job_id, attempt, position) = (attached.job_id, attached.attempt, attached.position)
+        LIMIT 1
+    ) old
+    WHERE old.file_id <> attached.file_id
 """)
 _STORED_SIZE = text("""
     SELECT (SELECT size FROM files WHERE id = file_id) FROM outputs
@@ -53,6 +64,7 @@ _FORGET = text(f"""
                 AND state IN {sql_list(REPORTABLE)}
             FOR SHARE
         )
+    RETURNING file_id
 """)
 
 
@@ -66,6 +78,8 @@ class Uploads:
     async def size_held(self, name: str) -> int:
         if not (issued := self._links.issued_output(name)):
             return 0
+        # A client asks this before it sends a large file, and can be spared sending it.
+        self._blobs.check_room()
         if staged := staged_size(self._blobs, name):
             return staged
         task, position = issued
@@ -80,26 +94,27 @@ class Uploads:
             raise MingaError("this project issued no such ticket")
         if head.size > head.max_size:
             raise MingaError(f"the file has {head.size} bytes, and the limit is {head.max_size}")
-        if head.offset > staged_size(self._blobs, head.name):
+        if head.offset and head.offset > staged_size(self._blobs, head.name):
             # The task was run again, and the client took the first run's output for the start of
             # this one. It would be told the same size for ever.
             async with self._engine.begin() as connection:
                 stale = issued[0]._asdict() | {"position": issued[1], "md5": head.md5}
-                await connection.execute(_FORGET, stale)
-        arrival = await stage(self._blobs, head, chunks)
+                forgotten = (await connection.scalars(_FORGET, stale)).all()
+                await file_store.loosen(connection, forgotten, datetime.now(UTC))
+        arrival = await take_in(self._blobs, head, chunks)
         try:
             if not await self._commits.submit(issued, _Output(*issued, arrival)):
                 raise UnavailableError("the task is being updated")
         finally:
-            arrival.path.unlink(missing_ok=True)
+            arrival.discard()
 
     async def _commit(self, outputs: list[_Output]) -> list[bool]:
         async with self._engine.begin() as connection:
             rows = await connection.execute(_LOCK_TASKS, _KEYS.bind({o.task for o in outputs}))
             unreported = {TaskKey(job_id, attempt): locked for job_id, attempt, locked in rows}
             if wanted := [output for output in outputs if unreported.get(output.task)]:
-                await self._blobs.keep([output.arrival for output in wanted])
-                await file_store.record(connection, [output.arrival.blob for output in wanted])
+                await file_store.record(connection, self._blobs, [o.arrival for o in wanted])
                 attached = sorted((*o.task, o.position, o.arrival.blob.sha256) for o in wanted)
-                await connection.execute(_ATTACH, _OUTPUTS.bind(attached))
+                replaced = (await connection.scalars(_ATTACH, _OUTPUTS.bind(attached))).all()
+                await file_store.loosen(connection, replaced, datetime.now(UTC))
         return [unreported.get(output.task, True) for output in outputs]

@@ -26,18 +26,25 @@ class Job:
         self.name = ended.name
         self.state = ended.state
         self.failure = ended.failure
+        self.rank = ended.rank
+        """Its place in the order of ending."""
         self._batch = batch
+        self._recalled = ended.recalled
         self._outputs = {output.name: output for output in ended.outputs}
 
     def __repr__(self) -> str:
         return f"<Job {self.name!r} {self.state}>"
+
+    @property
+    def outputs(self) -> list[str]:
+        return list(self._outputs)
 
     def output(self, name: str) -> Path:
         """Download an accepted output to a temporary folder, which goes when this program ends."""
         if self.state != "done":
             raise MingaError(f"the job {self.name!r} has no outputs: {self.failure or self.state}")
         if name not in self._outputs:
-            raise MingaError(f"the app has no output {name!r}; {suggest(name, self._outputs)}")
+            raise MingaError(f"the job has no output {name!r}; {suggest(name, self._outputs)}")
         return patiently(partial(self._save_one, self._outputs[name], self._batch.scratch))
 
     def save(self, folder: Path) -> None:
@@ -47,9 +54,12 @@ class Job:
 
     def _save_one(self, output: OutputView, folder: Path) -> Path:
         path = folder / self.name / output.name
-        if not path.exists():
+        held = blob_of(path).sha256 if path.is_file() else None
+        if held == output.sha256:
+            return path
+        if not path.exists() or held in self._recalled:
             self._batch.api.download(output.path, path, output.sha256)
-        elif not path.is_file() or blob_of(path).sha256 != output.sha256:
+        else:
             raise MingaError(f"{path} holds something else; move it, or fetch into another folder")
         return path
 
@@ -77,8 +87,12 @@ class Batch:
         """Stop the jobs that have not ended, and return how many there were."""
         return int(self.api.call("POST", "cancel", params={"batch": self.name}))
 
+    def retire(self) -> int:
+        """Delete its jobs, inputs and outputs for good, and return how many jobs those are."""
+        return int(self.api.call("POST", "retire", params={"batch": self.name}))
+
     def ended(self, after: int = 0) -> Iterator[Job]:
-        """The jobs that have ended so far, in that order, without the first `after` of them."""
+        """The jobs that have ended so far, in that order, from the one after that rank."""
         while page := self.api.call("GET", "results", params={"batch": self.name, "after": after}):
             yield from (Job(self, EndedJob.model_validate(entry)) for entry in page)
             after = page[-1]["rank"]
@@ -97,7 +111,7 @@ class Batch:
         seen = 0
         for _ in self.watch():
             jobs = patiently(partial(self._list_ended, seen))
-            seen += len(jobs)
+            seen = jobs[-1].rank if jobs else seen
             yield from jobs
 
     def _list_ended(self, after: int) -> list[Job]:
@@ -106,7 +120,8 @@ class Batch:
     def fetch(self, folder: str | Path) -> list[Job]:
         """Save the outputs so far as `folder/<job>/<output>`. Return the jobs that have ended.
 
-        No file is overwritten. A job that cannot be saved raises an error once the rest have been.
+        No file is overwritten, but for a result that was recalled. A job that cannot be saved
+        raises an error once the rest have been.
         """
         jobs, folder = self._list_ended(0), Path(folder)
         if folder.is_file():

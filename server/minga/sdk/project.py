@@ -1,7 +1,6 @@
 """A project, as a program sees it."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -12,16 +11,27 @@ from urllib.parse import quote
 import orjson
 
 from minga.apps.manifest import Manifest, Published
-from minga.errors import MingaError, suggest
+from minga.errors import MingaError
 from minga.files.blobs import blob_of
-from minga.jobs.spec import JobSpec, Submitted
-from minga.jobs.views import HostView, JobView, PlanClassView, Status, WhyHost, WhyJob
+from minga.jobs.report_views import CreditReport, Usage
+from minga.jobs.spec import Submitted, job_fields
+from minga.jobs.views import (
+    Backlog,
+    DutyView,
+    HostView,
+    JobView,
+    PlanClassView,
+    Recalled,
+    RecallView,
+    Status,
+    WhyHost,
+    WhyJob,
+)
 from minga.sdk.batch import PARALLEL_TRANSFERS, Batch
 from minga.sdk.transport import Transport
 from minga.settings import ProjectFolder
 from minga.units import MB
 
-JOB_KEYS = JobSpec.model_fields.keys() - {"inputs"}
 _DIGESTS_IN_A_CALL = 5000
 
 
@@ -59,10 +69,18 @@ class Project:
         """A job gives a path for each input, and may give `name`, `args` and `[job]` settings."""
         inputs = self.app(app).inputs
         digests: dict[str, str] = {}
+
+        def digest_of(path: str) -> str:
+            if path not in digests:
+                if not Path(path).is_file():
+                    raise MingaError(f"the input {path!r} is not a file")
+                digests[path] = blob_of(Path(path)).sha256
+            return digests[path]
+
         with TemporaryFile() as lines:
             for number, job in enumerate(jobs, 1):
                 try:
-                    lines.write(_job_line(job, inputs, digests))
+                    lines.write(_job_line(job, inputs, digest_of))
                 except MingaError as error:
                     raise MingaError(f"job {number}: {error}") from None
             self._upload({digest: Path(path) for path, digest in digests.items()})
@@ -124,6 +142,33 @@ class Project:
     def send_trickle(self, task: str, text: str) -> None:
         self._api.call("POST", "trickles", params={"task": task}, json=text)
 
+    def backlog(self, app: str) -> Backlog:
+        return Backlog.model_validate(self._api.call("GET", f"apps/{quote(app, safe='')}/backlog"))
+
+    def duties(self) -> list[DutyView]:
+        return list(map(DutyView.model_validate, self._api.call("GET", "duties")))
+
+    def recall(self, kind: str, name: object, *, dry_run: bool = False) -> Recalled:
+        """Distrust a "host", "volunteer", "version" or "gpu", and run what rested on it again."""
+        query = {"kind": kind, "name": str(name), "dry_run": dry_run}
+        return Recalled.model_validate(self._api.call("POST", "recalls", params=query))
+
+    def recalls(self) -> list[RecallView]:
+        return list(map(RecallView.model_validate, self._api.call("GET", "recalls")))
+
+    def lift_recall(self, recall_id: int) -> None:
+        self._api.call("DELETE", f"recalls/{recall_id}")
+
+    def credit_report(self, top: int = 10) -> CreditReport:
+        answer = self._api.call("GET", "reports/credit", params={"top": top})
+        return CreditReport.model_validate(answer)
+
+    def usage(self, batch: str | None = None) -> list[Usage]:
+        params = {} if batch is None else {"batch": batch}
+        return list(
+            map(Usage.model_validate, self._api.call("GET", "reports/usage", params=params))
+        )
+
     def _upload(self, contents: Mapping[str, Path | bytes]) -> None:
         def put(digest: str) -> None:
             content = contents[digest]
@@ -140,31 +185,9 @@ class Project:
                 list(pool.map(put, self._api.call("POST", "files/missing", json=some)))
 
 
-def _job_line(job: Mapping[str, Any], inputs: list[str], digests: dict[str, str]) -> bytes:
-    """`digests` remembers each input's SHA-256 by its path."""
-    if not isinstance(job, Mapping):
-        raise MingaError(f"give a list of mappings, such as [{{'in': path}}], not of {job!r}")
-    line: dict[str, Any] = {"inputs": {}}
-    for key, value in job.items():
-        if key in inputs:
-            if not isinstance(value, str | os.PathLike):
-                raise MingaError(f"the input {key!r} must be a file's path, not {value!r}")
-            if (path := os.fspath(value)) not in digests:
-                if not Path(path).is_file():
-                    raise MingaError(f"the input {path!r} is not a file")
-                digests[path] = blob_of(Path(path)).sha256
-            line["inputs"][key] = digests[path]
-        elif key not in JOB_KEYS:
-            raise MingaError(
-                f"{key!r} is not an input or a setting; {suggest(key, JOB_KEYS | {*inputs})}"
-            )
-        elif key == "args" and isinstance(value, list | tuple):
-            if None in value:
-                raise MingaError("one of its args is None")
-            line[key] = [str(argument) for argument in value]
-        elif value is not None:
-            line[key] = str(value) if key in ("name", "args") else value
+def _job_line(job: Mapping[str, Any], inputs: list[str], digest_of: Callable[[str], str]) -> bytes:
+    fields = job_fields(job, inputs, digest_of)
     try:
-        return orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
+        return orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
     except TypeError as error:
         raise MingaError(f"it holds a value that is neither text nor a number ({error})") from None

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from minga.errors import MingaError, suggest
-from minga.sdk.project import JOB_KEYS
+from minga.jobs.spec import JOB_KEYS
 
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_LINES = 20

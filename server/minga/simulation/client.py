@@ -57,9 +57,9 @@ class SimulatedClient:
 
     def send(self, request: bytes) -> Reply:
         """Without `accept`, this is a call whose reply was lost."""
-        return read_reply(
-            _http.post(self.scheduler_url, content=request).raise_for_status().content
-        )
+        headers = {"x-forwarded-for": self.machine.address} if self.machine.address else {}
+        response = _http.post(self.scheduler_url, content=request, headers=headers)
+        return read_reply(response.raise_for_status().content)
 
     def accept(self, reply: Reply) -> Reply:
         if reply["hostid"]:

@@ -21,7 +21,10 @@ class Machine:
     memory: float = 16 * GB
     free_disk: float = 1000 * GB
     gpus: dict[Resource, int] = field(default_factory=dict)
+    gpu_model: str = "Simulated GPU"
     gpu_active_frac: float = 1.0
+    address: str | None = None
+    """Sent as X-Forwarded-For."""
     host_facts: dict[str, object] = field(default_factory=dict)
     """More leaves for `host_info`, or other values for its own."""
     extra_xml: str = ""
@@ -56,7 +59,8 @@ class Finished:
     exit_status: int = 0
     state: int = 5
     elapsed_time: float = 1.0
-    cpu_time: float = 1.0
+    cpu_time: float | None = None
+    """By default, all of the elapsed time."""
     peaks: tuple[int, int, int] = (0, 0, 0)
     stderr: bytes = b""
     uploaded: dict[str, bytes] = field(default_factory=dict)
@@ -108,7 +112,8 @@ def write_request(
     }
     host = lines(**facts | machine.host_facts)
     gpus = "".join(
-        _gpu(gpu, count, *wanted.get(gpu, (0, 0))) for gpu, count in machine.gpus.items()
+        _gpu(gpu, machine.gpu_model, count, *wanted.get(gpu, (0, 0)))
+        for gpu, count in machine.gpus.items()
     )
     start = (
         f"<scheduler_request>\n{head}"
@@ -125,8 +130,8 @@ def write_request(
     return start.encode() + b"".join(map(_result, finished)) + end.encode()
 
 
-def _gpu(resource: Resource, count: int, seconds: float, idle: float) -> str:
-    card = lines(count=count, name="Simulated GPU", available_ram=8 * GB, peak_flops=1e13)
+def _gpu(resource: Resource, model: str, count: int, seconds: float, idle: float) -> str:
+    card = lines(count=count, name=model, available_ram=8 * GB, peak_flops=1e13)
     drivers = lines(have_opencl=1, have_cuda=1, cudaVersion=13000, major=12, minor=0)
     opencl = block("coproc_opencl", lines(opencl_device_version="OpenCL 3.0"))
     demand = lines(req_secs=seconds, req_instances=idle)
@@ -136,7 +141,7 @@ def _gpu(resource: Resource, count: int, seconds: float, idle: float) -> str:
 def _result(finished: Finished) -> bytes:
     fields = lines(
         name=finished.task.name,
-        final_cpu_time=finished.cpu_time,
+        final_cpu_time=finished.elapsed_time if finished.cpu_time is None else finished.cpu_time,
         final_elapsed_time=finished.elapsed_time,
         exit_status=finished.exit_status,
         state=finished.state,

@@ -7,21 +7,23 @@ from tempfile import TemporaryFile
 from typing import IO, Annotated
 
 from fastapi import APIRouter, Body, Depends, HTTPException, Path, Query, Request
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import ValidationError
 
 from minga.accounts.tokens import admin_holding
-from minga.actions import hosts, jobs, status
-from minga.apps.manifest import Manifest, Name, Publication, Published, Sha256
-from minga.apps.store import find_app, publish
+from minga.actions import apps, hosts, jobs, status
+from minga.apps.fields import Label, Name, Sha256
+from minga.apps.manifest import Manifest, Publication, Published
+from minga.apps.store import find_app
 from minga.errors import MingaError, NotFoundError, describe
 from minga.files import store as file_store
-from minga.jobs.spec import JobSpec, Label, Submitted
+from minga.jobs.spec import JobSpec, Submitted
 from minga.jobs.submit import submit
 from minga.jobs.views import EndedJob, HostView, JobView, Status
 from minga.units import GB, MB
-from minga.web import steering
+from minga.web import results, steering
+from minga.web.files import file_response
 from minga.web.services import Project
 
 MAX_JSON_SIZE = 16 * MB
@@ -48,30 +50,38 @@ async def _admin(project: Project, bearer: _Bearer) -> int:
 
 router = APIRouter(prefix="/api", dependencies=[Depends(_admin)])
 router.include_router(steering.router)
+router.include_router(results.router)
 
 
 @router.post("/files/missing")
 async def missing_files(
     project: Project, digests: Annotated[list[Sha256], Body(max_length=10_000)]
 ) -> list[str]:
-    """Which of these SHA-256 digests the project has no file for."""
-    async with project.engine.connect() as connection:
-        found = await file_store.find(connection, digests)
+    """Which of these SHA-256 digests the project has no file for. It keeps the rest for a day."""
+    async with project.engine.begin() as connection:
+        found = await file_store.hold(connection, digests, datetime.now(UTC))
     return [digest for digest in digests if digest not in found]
 
 
 @router.put("/files/{sha256}", status_code=204, max_body_size=MAX_STREAM_SIZE)
 async def put_file(project: Project, request: Request, sha256: Sha256) -> None:
     """Store the body, for apps and jobs to refer to."""
-    blob = await project.blobs.receive(sha256, request.stream())
-    async with project.engine.begin() as connection:
-        await file_store.record(connection, [blob])
+    project.blobs.check_room(int(request.headers.get("content-length", 0)))
+    async with (
+        project.blobs.receiving(sha256, request.stream()) as arrival,
+        project.engine.begin() as connection,
+    ):
+        await file_store.record(connection, project.blobs, [arrival])
+        await file_store.hold(connection, [sha256], datetime.now(UTC))
 
 
 @router.post("/apps")
-async def publish_app(project: Project, publication: Publication) -> Published:
+async def publish_app(
+    project: Project, admin_id: Annotated[int, Depends(_admin)], publication: Publication
+) -> Published:
     async with project.engine.begin() as connection:
-        published = await publish(connection, publication, project.code_sign_key)
+        now = datetime.now(UTC)
+        published = await apps.add_app(connection, publication, project.identity, admin_id, now)
     project.scheduler.feeder.note_change()
     return published
 
@@ -128,7 +138,7 @@ async def get_status(project: Project, batch: Label | None = None) -> Status:
 @router.get("/job")
 async def get_job(project: Project, name: Annotated[str, Query(pattern=r"^[^\x00]+$")]) -> JobView:
     async with project.engine.connect() as connection:
-        return await jobs.describe_job(connection, name)
+        return await jobs.describe_job(connection, await jobs.find_job(connection, name))
 
 
 @router.get("/results")
@@ -143,14 +153,16 @@ async def get_results(
 @router.get("/outputs/{job_id}/{position}", response_class=FileResponse)
 async def get_output(
     project: Project,
+    request: Request,
     job_id: Annotated[int, Path(ge=1, lt=2**63)],
     position: Annotated[int, Path(ge=0, lt=1000)],
-) -> FileResponse:
+) -> Response:
     async with project.engine.connect() as connection:
         sha256 = await jobs.accepted_output(connection, job_id, position)
-    if not (path := project.blobs.path(sha256)).is_file():
+        held = await file_store.locate(connection, project.blobs, sha256)
+    if not (response := file_response(request, held)):
         raise NotFoundError("the server's copy is missing; run `minga check` there")
-    return FileResponse(path, media_type="application/octet-stream")
+    return response
 
 
 @router.get("/hosts")

@@ -1,18 +1,21 @@
 """What clients fetch with GET: the project's settings, accounts and files."""
 
 from datetime import UTC, datetime
+from pathlib import Path
 from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Request
-from fastapi.responses import FileResponse, Response
+from fastapi.responses import Response
 
 from minga.accounts import volunteers
 from minga.actions import account_managers
 from minga.apps.store import platforms_served
 from minga.files.links import DOWNLOAD_PATH
+from minga.files.store import locate
 from minga.protocol import accounts
 from minga.protocol.accounts import AccountError, AccountFault
 from minga.units import KB
+from minga.web.files import file_response
 from minga.web.services import Project
 
 router = APIRouter(include_in_schema=False)
@@ -92,12 +95,16 @@ async def set_host_info(
 
 
 @router.api_route(f"/{DOWNLOAD_PATH}/{{seal}}/{{sha256}}", methods=["GET", "HEAD"])
-async def download(project: Project, seal: str, sha256: str) -> Response:
+async def download(project: Project, request: Request, seal: str, sha256: str) -> Response:
     if not project.links.may_download(sha256, seal):
         return Response(status_code=404)
-    path = project.blobs.path(sha256)
-    if not path.is_file():
-        # Any 4xx would fail the task for good, and the file may be only on an unmounted disk.
-        return Response(status_code=503)
-    headers = {"cache-control": "public, max-age=31536000, immutable"}
-    return FileResponse(path, media_type="application/octet-stream", headers=headers)
+    held: Path | bytes | None = project.blobs.path(sha256)
+    if not project.blobs.path(sha256).is_file():
+        async with project.engine.connect() as connection:
+            if (held := await locate(connection, project.blobs, sha256)) is None:
+                return Response(status_code=404)
+    response = file_response(
+        request, held, {"cache-control": "public, max-age=31536000, immutable"}
+    )
+    # Any 4xx would fail the task for good, and the file may be only on an unmounted disk.
+    return response or Response(status_code=503)

@@ -39,7 +39,7 @@ class HotPath:
             return await self._rest(scope, receive, send)
         chunks = _body(receive)
         with suppress(ClientDisconnect):
-            reply = await handler(scope["state"]["services"], chunks)
+            reply = await handler(scope, chunks)
             # A client that is still sending does not read a reply, and would send it all again.
             await _discard(chunks)
             headers = [(b"content-type", b"text/xml"), (b"content-length", b"%d" % len(reply))]
@@ -70,7 +70,8 @@ async def _discard(chunks: AsyncIterator[bytes]) -> None:
             raise ClientDisconnect
 
 
-async def _schedule(services: Services, chunks: AsyncIterator[bytes]) -> bytes:
+async def _schedule(scope: Scope, chunks: AsyncIterator[bytes]) -> bytes:
+    services: Services = scope["state"]["services"]
     parts, size = [], 0
     async for chunk in chunks:
         size += len(chunk)
@@ -79,10 +80,11 @@ async def _schedule(services: Services, chunks: AsyncIterator[bytes]) -> bytes:
         parts.append(chunk)
     body = b"".join(parts)
     parts.clear()
-    return await services.scheduler.handle(body)
+    return await services.scheduler.handle(body, (scope.get("client") or [""])[0])
 
 
-async def _upload(services: Services, chunks: AsyncIterator[bytes]) -> bytes:
+async def _upload(scope: Scope, chunks: AsyncIterator[bytes]) -> bytes:
+    services: Services = scope["state"]["services"]
     try:
         head, data = await _upload_head(chunks)
         if isinstance(head, upload.SizeQuery):

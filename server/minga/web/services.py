@@ -19,7 +19,7 @@ from minga.settings import ProjectFolder, Settings
 @dataclass(frozen=True)
 class Services:
     settings: Settings
-    code_sign_key: str
+    identity: Identity
     engine: Engine
     blobs: BlobStore
     links: Links
@@ -32,12 +32,15 @@ async def open_services(folder: ProjectFolder, identity: Identity) -> AsyncItera
     """Clients' calls have a pool of their own, so that slow pages cannot starve them."""
     settings = folder.settings
     async with open_engine(folder) as engine, open_engine(folder, lookups_only=True) as hot:
-        blobs, links = BlobStore(folder.files), Links(settings.url, identity.secret)
+        blobs, links = (
+            BlobStore(folder.files, settings.min_free_disk),
+            Links(settings.url, identity.secret),
+        )
         scheduler = Scheduler(hot, settings, identity, links)
         async with aclosing(scheduler.feeder):
             yield Services(
                 settings,
-                identity.code_sign_key,
+                identity,
                 engine,
                 blobs,
                 links,

@@ -9,9 +9,9 @@ from pydantic import AfterValidator
 from minga.accounts.preferences import Venue
 from minga.actions import steer, why
 from minga.actions.status import find_batch
+from minga.apps.fields import Label
 from minga.apps.plan_classes.spec import PlanClassSpec
 from minga.apps.plan_classes.store import add_plan_classes, list_plan_classes
-from minga.jobs.spec import Label
 from minga.jobs.views import PlanClassView, WhyHost, WhyJob
 from minga.protocol.reply import check_trickle
 from minga.results import trickles
@@ -57,7 +57,7 @@ async def cancel(project: Project, batch: Label) -> int:
     """Cancel a batch's open jobs, and return how many there were."""
     async with project.engine.begin() as connection:
         return await cancel_batch(
-            connection, await find_batch(connection, batch), datetime.now(UTC)
+            connection, await find_batch(connection, batch), batch, datetime.now(UTC)
         )
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, model_validator
 
-from minga.apps.manifest import Name, Strict
+from minga.apps.fields import Name, Strict
 from minga.protocol.resources import Resource
 
 MAX_NAME = 40

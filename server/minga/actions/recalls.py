@@ -1,0 +1,77 @@
+"""Recalls, by the names that people use."""
+
+from contextlib import suppress
+from datetime import datetime
+
+from sqlalchemy import select, text, update
+
+from minga.actions.steer import find_host, find_volunteer
+from minga.apps.fields import version_number
+from minga.apps.manifest import show_version, version_label
+from minga.apps.store import find_app
+from minga.db.engine import Connection, Engine
+from minga.db.events import announce_change
+from minga.db.tables import recalls, versions
+from minga.errors import MingaError, NotFoundError, suggest
+from minga.jobs.views import Recalled, RecallView
+from minga.results.distrust import Kind
+from minga.results.recall import Subject, recall
+
+_GPU_MODELS = text("""
+    SELECT gpu_model FROM tasks WHERE gpu_model IS NOT NULL
+    UNION SELECT jsonb_array_elements(profile -> 'gpus') ->> 'model' FROM host_profiles
+""")
+
+
+async def run_recall(
+    engine: Engine, kind: Kind, name: str, now: datetime, *, is_trial: bool
+) -> Recalled:
+    async with engine.connect() as connection:
+        subject = await _subject(connection, kind, name.strip())
+    jobs = await recall(engine, subject, now, is_trial=is_trial)
+    return Recalled(kind=kind, name=subject.name, jobs=jobs)
+
+
+async def _subject(connection: Connection, kind: Kind, name: str) -> Subject:
+    if kind == "version":
+        return await _versions(connection, name)
+    if kind == "gpu":
+        models = {model.lower(): model for model in await connection.scalars(_GPU_MODELS)}
+        if name.lower() not in models:
+            raise NotFoundError(f"no host has had a {name!r}; {suggest(name, models.values())}")
+        return Subject(kind, models[name.lower()], [name.lower()])
+    found = await (find_host if kind == "host" else find_volunteer)(connection, name)
+    return Subject(kind, str(found.id), [str(found.id)])
+
+
+async def _versions(connection: Connection, name: str) -> Subject:
+    """APP/1.0 for every platform, APP/1.0/PLATFORM[__PLAN CLASS] for one, or APP/anonymous."""
+    app, _, wanted = name.partition("/")
+    if not wanted:
+        raise MingaError(f"say which version, as in {app}/1.0 or {app}/1.0/windows_x86_64__cuda")
+    app_id, _ = await find_app(connection, app)
+    rows = await connection.execute(select(versions).where(versions.c.app_id == app_id))
+    ids: dict[str, list[str]] = {}
+    for row in rows:
+        labels = show_version(row.number), version_label(row.number, row.platform, row.plan_class)
+        for label in labels if row.number else [row.platform]:
+            ids.setdefault(label, []).append(str(row.id))
+    number, slash, rest = wanted.partition("/")
+    with suppress(ValueError):
+        wanted = show_version(version_number(number)) + slash + rest
+    if wanted not in ids:
+        raise NotFoundError(f"{app} has no version {wanted}; {suggest(wanted, ids)}")
+    return Subject("version", f"{app}/{wanted}", ids[wanted])
+
+
+async def list_recalls(connection: Connection) -> list[RecallView]:
+    rows = await connection.execute(select(recalls).order_by(recalls.c.id))
+    return [RecallView(**row._asdict()) for row in rows]
+
+
+async def lift_recall(connection: Connection, recall_id: int, now: datetime) -> None:
+    """Work goes out again. What was sent before stays distrusted."""
+    lift = update(recalls).where(recalls.c.id == recall_id, recalls.c.lifted_at.is_(None))
+    if not (await connection.execute(lift.values(lifted_at=now))).rowcount:
+        raise NotFoundError(f"no recall {recall_id} is in force; `minga recall list` shows them")
+    await announce_change(connection)

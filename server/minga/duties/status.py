@@ -1,0 +1,78 @@
+"""Each duty's last run, backlog and last error."""
+
+from datetime import datetime
+
+from sqlalchemy import func, select, text
+from sqlalchemy.dialects.postgresql import insert
+
+from minga.db.engine import Connection, Engine
+from minga.db.tables import duty_runs
+from minga.duties.catalogue import DUTIES
+from minga.jobs.views import DutyView
+
+LATE_AFTER = 90
+"""Seconds beyond a duty's interval. Cron runs none more often than once a minute."""
+
+_BACKLOGS = {
+    "credit": "SELECT count(DISTINCT job_id) FROM reviews",
+    "validate": "SELECT count(*) FROM inspections WHERE finding = 'pending'",
+    "deliver": "SELECT count(*) FROM deliveries",
+    "deadlines": "SELECT count(*) FROM tasks WHERE state = 'running' AND deadline_at < :now",
+    "purge": """
+        SELECT COALESCE(sum(CASE WHEN retired_at IS NOT NULL THEN total - purged ELSE (
+            SELECT count(*) FROM jobs WHERE batch_id = batches.id
+                AND ended_at < CAST(:now AS timestamptz) - make_interval(secs => expire_after)
+        ) END), 0) FROM batches WHERE retired_at IS NOT NULL OR expire_after IS NOT NULL
+    """,
+    "files": "SELECT count(*) FROM loose_files WHERE due_at <= :now",
+}
+
+
+def _stuck(table: str, condition: str = "true") -> str:
+    return f"""
+        SELECT batches.name || '/' || jobs.name || ': ' || error, count(*) OVER ()
+        FROM {table} JOIN jobs ON jobs.id = job_id JOIN batches ON batches.id = batch_id
+        WHERE error IS NOT NULL AND {condition} ORDER BY due_at DESC LIMIT 1
+    """
+
+
+_SET_ASIDE = {
+    "credit": _stuck("reviews"),
+    "validate": _stuck("inspections", "finding = 'pending'"),
+    "deliver": _stuck("deliveries"),
+    "generate": """
+        SELECT name || ': ' || generator_error, count(*) OVER () FROM apps
+        WHERE generator_error IS NOT NULL LIMIT 1
+    """,
+}
+
+
+async def _note(engine: Engine, name: str, **values: object) -> None:
+    row = insert(duty_runs).values(name=name, **values)
+    async with engine.begin() as connection:
+        await connection.execute(row.on_conflict_do_update(index_elements=["name"], set_=values))
+
+
+async def note_run(engine: Engine, name: str) -> None:
+    await _note(engine, name, ran_at=func.now())
+
+
+async def note_failure(engine: Engine, name: str, error: str) -> None:
+    await _note(engine, name, failed_at=func.now(), error=error)
+
+
+async def duty_views(connection: Connection, now: datetime) -> list[DutyView]:
+    runs = {run.name: run._asdict() for run in await connection.execute(select(duty_runs))}
+    views = []
+    for name, duty in DUTIES.items():
+        view = DutyView(**runs.get(name, {"name": name}), interval=duty.interval)
+        since = (now - view.ran_at).total_seconds() if view.ran_at else None
+        view.is_late = since is None or since > duty.interval + LATE_AFTER
+        if query := _BACKLOGS.get(name):
+            view.backlog = int((await connection.execute(text(query), {"now": now})).scalar_one())
+        if (query := _SET_ASIDE.get(name)) and (
+            row := (await connection.execute(text(query))).first()
+        ):
+            view.set_aside_for, view.set_aside = row
+        views.append(view)
+    return views

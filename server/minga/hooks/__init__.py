@@ -1,0 +1,1 @@
+"""Runs validators, deliveries and generators in processes apart from the server."""

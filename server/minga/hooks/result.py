@@ -1,0 +1,65 @@
+"""A task's result, as an app's own functions see it."""
+
+import shutil
+from base64 import b64decode
+from io import BytesIO
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from minga.errors import suggest
+
+
+class File(NamedTuple):
+    position: int
+    sha256: str
+    size: int
+    path: str | None
+    """In the blob store, unless it is small."""
+    base64: str | None
+
+    def open(self) -> BinaryIO:
+        return Path(self.path).open("rb") if self.path else BytesIO(b64decode(self.base64 or ""))
+
+
+class Result:
+    """Paths lead to copies, which last until the function returns."""
+
+    def __init__(self, facts: dict[str, Any], scratch: Path) -> None:
+        self.name: str = facts["name"]
+        """The job's."""
+        self.batch: str = facts["batch"]
+        self.state: str = facts["state"]
+        self.failure: str | None = facts["failure"]
+        self.args: list[str] = facts["args"]
+        self.task: str | None = facts["task"]
+        self.stderr: str = facts["stderr"]
+        self.elapsed_time: float = facts["elapsed_time"]
+        self.cpu_time: float = facts["cpu_time"]
+        self.ids: dict[str, int] = facts["ids"]
+        self.output_files = {name: File(*file) for name, file in facts["outputs"].items()}
+        self._input_files = {name: File(*file) for name, file in facts["inputs"].items()}
+        self._scratch = scratch
+
+    def __repr__(self) -> str:
+        return f"<Result of {self.batch}/{self.name}>"
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names of those that the task has."""
+        return list(self.output_files)
+
+    def output(self, name: str) -> Path:
+        return self._copy("output", name, self.output_files)
+
+    def input(self, name: str) -> Path:
+        return self._copy("input", name, self._input_files)
+
+    def _copy(self, kind: str, name: str, files: dict[str, File]) -> Path:
+        if name not in files:
+            raise KeyError(f"{self!r} has no {kind} {name!r}; {suggest(name, files)}")
+        path = self._scratch / name
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with files[name].open() as source, path.open("wb") as copy:
+                shutil.copyfileobj(source, copy)
+        return path

@@ -1,0 +1,47 @@
+"""Opens ended jobs again. The life cycle then sees to what they need."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from sqlalchemy import text
+
+from minga.db.engine import Connection
+from minga.db.events import announce_change
+from minga.db.locks import Lock, acquire
+
+# Earlier results are judged again, and keep what they have earned.
+_UNJUDGE = text("""
+    WITH uninspected AS (DELETE FROM inspections WHERE job_id = ANY(:ids)),
+    undelivered AS (DELETE FROM deliveries WHERE job_id = ANY(:ids))
+    UPDATE tasks
+    SET state = CAST(CASE WHEN is_thinned THEN 'unused' ELSE 'returned' END AS task_state)
+    WHERE job_id = ANY(:ids) AND state IN ('valid', 'invalid')
+""")
+_UNCOUNT = text("""
+    UPDATE batches SET done = done - reopened.were_done, failed = failed - reopened.had_failed
+    FROM (
+        SELECT batch_id, count(*) FILTER (WHERE state = 'done') AS were_done,
+            count(*) FILTER (WHERE state = 'failed') AS had_failed
+        FROM jobs WHERE id = ANY(:ids) GROUP BY batch_id
+    ) reopened WHERE id = reopened.batch_id
+""")
+_REOPEN = text("""
+    WITH reopened AS (
+        UPDATE jobs SET state = 'open', accepted_attempt = NULL, failure = NULL, end_rank = NULL,
+            ended_at = NULL, run_from = (SELECT max(attempt) + 1 FROM tasks WHERE job_id = jobs.id)
+        WHERE id = ANY(:ids) RETURNING id, lane_id
+    ), lanes AS (
+        UPDATE lanes SET is_open = true WHERE id IN (SELECT lane_id FROM reopened) AND NOT is_open
+    )
+    INSERT INTO reviews (job_id, due_at) SELECT id, :now FROM reopened
+""")
+
+
+async def reopen(connection: Connection, job_ids: Collection[int], now: datetime) -> None:
+    """The jobs must be locked, and be done or failed."""
+    ids = {"ids": list(job_ids)}
+    await connection.execute(_UNJUDGE, ids)
+    await acquire(connection, Lock.CREDIT)
+    await connection.execute(_UNCOUNT, ids)
+    await connection.execute(_REOPEN, ids | {"now": now})
+    await announce_change(connection)
