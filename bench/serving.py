@@ -51,17 +51,18 @@ class Served:
 
 
 @contextmanager
-def serving() -> Iterator[Served]:
-    """`minga up --role web`, with `[limits]` zeroed."""
+def serving(role: str = "web", **settings: str) -> Iterator[Served]:
+    """`minga up`, with `[limits]` zeroed."""
     for name in [name for name in os.environ if name.startswith("MINGA_")]:
         del os.environ[name]
     os.environ.update({f"MINGA_LIMITS__{name.upper()}": "0" for name in Limits.model_fields})
+    os.environ.update({f"MINGA_{name.upper()}": value for name, value in settings.items()})
     with socket.create_server(("127.0.0.1", 0)) as probe:
         url = f"http://127.0.0.1:{probe.getsockname()[1]}/"
     with tempfile.TemporaryDirectory(prefix="minga-bench-") as scratch:
         folder = ProjectFolder(Path(scratch) / "project")
         create_project(folder.root, {"name": "Bench", "url": url}, "admin@minga.invalid")
-        command = pinned(SERVER_CPU, "-m", "minga", "up", "--role", "web")
+        command = pinned(SERVER_CPU, "-m", "minga", "up", "--role", role)
         server = subprocess.Popen(command, cwd=folder.root)
         try:
             project = Project(url, folder.admin_token.read_text())

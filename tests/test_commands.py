@@ -66,7 +66,7 @@ def test_the_documented_crontab_does_every_duty(server):
         1
     ]
     lines = [line.split(None, 5)[5] for line in crontab.splitlines() if "minga run" in line]
-    assert {line.split()[2] for line in lines} == DUTIES.keys()
+    assert {duty for line in lines for duty in line.split()[2:-1]} == DUTIES.keys()
     environment = {"MINGA_PROJECT": str(server.folder.root), "PATH": str(Path(MINGA[0]).parent)}
     for line in lines:
         subprocess.run(["/bin/sh", "-c", line], env=environment, cwd="/", check=True)

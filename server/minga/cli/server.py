@@ -68,27 +68,29 @@ def up(
 
 @commands.command()
 def run(
-    duty: Annotated[str, typer.Argument(help="As `minga duties` lists them.")],
+    duties: Annotated[list[str], typer.Argument(help="As `minga duties` lists them.")],
     as_json: Json = False,
 ) -> None:
-    """Run one duty now, as from cron."""
+    """Run duties now, one after another, as from cron."""
     from minga.cli.database import with_database
+    from minga.db.engine import Engine
     from minga.duties.catalogue import DUTIES
     from minga.duties.loop import run_now
 
-    if duty not in DUTIES:
+    for duty in set(duties) - DUTIES.keys():
         raise MingaError(f"there is no duty {duty!r}; {suggest(duty, DUTIES)}")
     configure_logs()
     folder = ProjectFolder.find()
-    count = with_database(
-        folder,
-        lambda engine: run_now(duty, folder, engine, datetime.now(UTC)),
-        lookups_only=True,
-    )
-    if as_json:
-        print_json({"duty": duty, "count": count})
-    else:
-        print(f"{duty}: {count:,} {DUTIES[duty].counts}")
+
+    async def run_each(engine: Engine) -> None:
+        for duty in duties:
+            count = await run_now(duty, folder, engine, datetime.now(UTC))
+            if as_json:
+                print_json({"duty": duty, "count": count})
+            else:
+                print(f"{duty}: {count:,} {DUTIES[duty].counts}")
+
+    with_database(folder, run_each, lookups_only=True)
 
 
 @commands.command()
