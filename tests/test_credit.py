@@ -97,8 +97,10 @@ def test_recent_credit_halves_in_a_week():
 
 def test_a_cpu_and_a_gpu_claim_combine():
     cpu, gpu = VersionStats(1, False, A.pfc, 1.2), VersionStats(3, True, G.pfc, 0.12)
-    on_cpu = claim(effort(5000, 4e9), SIZE, cpu, Average(10, 2.5), Norm(2.4, True))
-    on_gpu = claim(effort(250, 1e12, gpus=1), SIZE, gpu, Average(10, 20), Norm(2.4, True))
+    on_cpu = claim(effort(5000, 4e9), SIZE, cpu, TrackRecord(Average(10, 2.5)), Norm(2.4, True))
+    on_gpu = claim(
+        effort(250, 1e12, gpus=1), SIZE, gpu, TrackRecord(Average(10, 20)), Norm(2.4, True)
+    )
     assert (on_cpu[:2], on_gpu[:2]) == ((pytest.approx(1.92e13), True), (pytest.approx(3e13), True))
     assert job_credit([on_cpu, on_gpu], 2.4e13) == pytest.approx(55.983, abs=1e-3)
     assert job_credit([on_cpu, Claim(3e13, False)], 2.4e13) == pytest.approx(51.944, abs=1e-3)
@@ -110,14 +112,14 @@ def test_a_large_honest_anonymous_claim_is_normalised_and_learned_from():
         VersionStats(1, True, Average(), is_anonymous=True),
         TrackRecord(Average(10, 100)),
     )
-    assert claim(effort(1000, 1e12), SIZE, version, record.pfc, Norm(1, True))[:2] == (1e13, False)
+    assert claim(effort(1000, 1e12), SIZE, version, record, Norm(1, True))[:2] == (1e13, False)
     learn(effort(1000, 1e12), SIZE, version, record)
     assert (record.pfc, version.pfc) == ((11, 100), (0, 0))
 
 
 def test_an_unknown_anonymous_host_cannot_live_off_a_large_estimate():
     version = VersionStats(1, False, Average(), is_anonymous=True)
-    assert claim(effort(15, 4e9), Size(1e17), version, Average(), Norm(1, True)).flops == 6e10
+    assert claim(effort(15, 4e9), Size(1e17), version, TrackRecord(), Norm(1, True)).flops == 6e10
 
 
 def test_reported_times_are_cleaned():
@@ -129,7 +131,10 @@ def test_reported_times_are_cleaned():
 
 def test_a_host_without_a_benchmark_earns_credit_but_moves_no_scale():
     version, record = VersionStats(1, False, Average()), TrackRecord()
-    assert claim(effort(1000, 1e9), SIZE, version, record.pfc, Norm(None, False)).flops == 4.3e12
+    assert claim(
+        effort(1000, 1e9), SIZE, version, record, Norm(None, False)
+    ).flops == pytest.approx(4.3e12)
+    assert effort(1000, 4e9, cpus=4).speed == pytest.approx(4 * 4.3e9)
     learn(effort(1000, 1e9), SIZE, version, record)
     assert version.pfc.samples == record.pfc.samples == 0
 
@@ -276,6 +281,14 @@ def test_benchmarks_and_idle_time_buy_nothing(version, lie):
     peak, speed, _ = sorted(app.hosts[version], key=lambda host: host[1])[-2]
     liar = peak, speed, TrackRecord()
     assert max(app.run(version, host=liar, **lie) for _ in range(30)) < 1.15 * usual
+
+
+@pytest.mark.parametrize("version", range(4))
+def test_a_known_host_gains_nothing_by_raising_its_benchmark(version):
+    app = App(1, 0.03)
+    usual, host = fmean(flat(app.settle()[-50:])), app.hosts[version][0]
+    earned = [app.run(version, host=host, peak=100 * host[0]) for _ in range(300)]
+    assert max(earned) < 1.15 * usual
 
 
 def test_a_large_honest_claim_is_paid_in_full():

@@ -27,7 +27,7 @@ def test_a_function_gets_done_and_failed_jobs_until_it_has_taken_them(server):
     code = """
         from pathlib import Path
 
-        def save(job):
+        async def save(job):
             text = job.failure or f"{job.args} {len(job.output('out').read_bytes())}"
             Path("inbox", job.name).write_text(text)
     """

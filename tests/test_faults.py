@@ -120,7 +120,8 @@ def test_nothing_is_lost_or_doubled_through_kills_and_repeats(tmp_path, is_steer
             each.result()
 
         assert kills >= 4
-        jobs = patiently(lambda: batch.fetch(tmp_path / "out"))
+        patiently(lambda: batch.fetch(tmp_path / "out"))
+        jobs = list(batch.ended())
         done = [job.name for job in jobs if job.state == "done"]
         assert len(done) > 0.99 * JOBS
         assert all((tmp_path / "out" / name / "out").read_text() == name for name in done)

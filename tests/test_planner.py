@@ -36,9 +36,11 @@ def holding(version, seconds=1.0):
 
 def test_the_newest_version_that_the_host_may_have_is_chosen():
     world = World()
-    app = world.app(beta_versions=[103], deprecated_versions=[102], min_version=100)
+    app = world.app(min_version=100)
     for number in (99, 100, 101, 102, 103):
-        world.version(app, number=number)
+        world.version(
+            app, number=number, stage={102: "deprecated", 103: "beta"}.get(number, "live")
+        )
     lane = world.lane(app, jobs=1)
 
     def number(**preferences):
@@ -248,8 +250,8 @@ def test_a_retry_on_a_reliable_host_is_due_sooner(duration, wait, days):
 
 def test_a_committed_retry_needs_a_host_that_is_reliable_for_that_very_version():
     world = World()
-    app = world.app(deprecated_versions=[100])
-    old, new = world.version(app), world.version(app, number=101)
+    app = world.app()
+    old, new = world.version(app, stage="deprecated"), world.version(app, number=101)
     world.lane(app, jobs=1, committed_version=old.id, needs_reliable=True)
     reliable = Standing(valid_streak=10)
     assert world.versions(host(standings={old.id: reliable})) == [old]

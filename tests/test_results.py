@@ -48,7 +48,7 @@ def test_credit_follows_the_time_and_speed_of_the_work(server):
 def test_a_wrong_answer_is_outvoted_and_earns_nothing(server, tmp_path):
     batch = server.submit()
     compute(server.client(), b"WRONG"), compute(server.client()), server.run("credit")
-    assert batch.fetch(tmp_path / "early") == []
+    assert batch.fetch(tmp_path / "early").done == 0
     compute(server.client()), server.run("credit")
     assert server.states() == ["invalid", "valid", "valid"]
     assert server.project.job("job0").tasks[0].credit == 0

@@ -55,7 +55,8 @@ def test_a_committed_job_keeps_its_version_though_superseded_and_deprecated(star
     server.add_app(BOTH, "homogeneous_version = true")
     server.submit(2)
     server.client().call(cpu=1)
-    server.add_app([f"1.1/{LINUX}"], 'homogeneous_version = true\ndeprecated_versions = ["1.0"]')
+    server.add_app([f"1.1/{LINUX}"], "homogeneous_version = true")
+    server.project.set_stage("upper", "1.0", "deprecated")
     assert server.client(**WINDOWS).call(cpu=2).tasks == []
     reply = server.client().call(cpu=2)
     assert [result.findtext("version_num") for result in reply.root.iter("result")] == [
@@ -215,7 +216,8 @@ def test_a_broadcast_runs_once_on_each_matching_host_until_cancelled(server, tmp
         []
     ] * 3
     assert len(server.client().call(cpu=2).tasks) == 1
-    assert {job.name: job.state for job in batch.fetch(tmp_path / "out")} == {
+    batch.fetch(tmp_path / "out")
+    assert {job.name: job.state for job in batch.ended()} == {
         "probe-host1": "done",
         "probe-host2": "failed",
     }
@@ -285,7 +287,8 @@ def test_the_census_sets_size_classes_and_caps_benchmarks(start_server):
     for number in range(1, 21):
         server.client(key, name=str(number), cpu_flops=9e10 if number == 20 else 5e9)
     server.sql(
-        "INSERT INTO track_records SELECT id, 1, 0, 0, 1, 1.0 / id, 0, 0 FROM hosts WHERE id < 10"
+        "INSERT INTO track_records SELECT id, 1, 0, 0, 1, 1.0 / id, 0, 0, 0, 0, 0"
+        " FROM hosts WHERE id < 10"
     )
     assert server.run("census") == [1]
     assert server.sql("SELECT size_thresholds FROM apps") == [(pytest.approx([4, 7]),)]

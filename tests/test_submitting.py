@@ -1,54 +1,10 @@
-from pathlib import Path
-
 import pytest
 
 from minga import MingaError, Project
-from minga.sdk.tables import jobs_for_files, jobs_in_table
-from tests.support.server import compute
-
-
-@pytest.mark.parametrize(
-    "table",
-    [
-        "name,in,args\na,x.txt,007 1e5\n",
-        "```csv\nname,in,args\na,x.txt,007 1e5\n```\n",
-        ",name,in,args\n0,a,x.txt,007 1e5\n",
-        "\ufeffName;IN ;Args\r\n\r\na; x.txt;007 1e5\r\n;;\r\n",
-        'My jobs, by name\n\nname\tin\targs\t\na\t"x.txt"\t007 1e5\t\n',
-        '\n{"Name": "a", "in": "x.txt", "args": "007 1e5"}\n',
-    ],
-)
-def test_a_table_is_read_as_people_save_it(tmp_path, table):
-    (tmp_path / "x.txt").touch()
-    (tmp_path / "jobs").write_bytes(table.encode())
-    jobs = list(jobs_in_table(tmp_path / "jobs", ["in"]))
-    assert jobs == [{"name": "a", "in": tmp_path / "x.txt", "args": "007 1e5"}]
-
-
-@pytest.mark.parametrize(
-    ("table", "said"),
-    [
-        (
-            "name,memroy\na,1\n",
-            "line 1: 'memroy' is not an input or a setting; did you mean 'memory'",
-        ),
-        ("name,args\na,1,2\n", "line 2: '2' is under no heading"),
-        ("name,Name\na,b\n", "two columns named 'name'"),
-        ('name,args\na,"b c" d\n', "line 2: .*group arguments with '"),
-        ("a,b\n", "it has no header"),
-        ('{"name": "a"}\n[1]\n', "line 2 is not a JSON object"),
-    ],
-)
-def test_a_mistake_in_a_table_is_named(tmp_path, table, said):
-    (tmp_path / "jobs").write_text(table)
-    with pytest.raises(MingaError, match=said):
-        list(jobs_in_table(tmp_path / "jobs", ["in"]))
-
-
-def test_jobs_are_named_after_their_files():
-    paths = map(Path, ["a.txt", "b.txt", "b.csv", "x/c.txt", "y/C.txt"])
-    names = [job["name"] for job in jobs_for_files(list(paths), ["in"])]
-    assert names == ["a", "b.txt", "b.csv", "c.txt", "C.txt-2"]
+from minga.sdk import submission
+from tests.support.processes import Commands, free_port
+from tests.support.proxy import cutting_proxy
+from tests.support.server import LARGE, compute
 
 
 def test_a_submission_is_all_or_nothing(server):
@@ -133,3 +89,89 @@ def test_fetching_overwrites_nothing_and_one_bad_job_stops_no_other(server, tmp_
     saved = {path.parent.name: path.read_text() for path in tmp_path.glob("out/*/*")}
     assert saved == {"job0": "another batch's", "job2": "two"}
     server.sql("UPDATE files SET content = 'one' WHERE content = 'eno'")
+
+
+def test_a_submission_whose_answer_is_lost_arrives_once(server):
+    with cutting_proxy(server.url, b"POST /api/apps/upper/jobs", times=2) as (url, _):
+        batch = Project(url, server.token).submit("upper", [{"in": b"x"}] * 3)
+    assert (batch.name, batch.submitted.is_repeat) == ("upper-1", False)
+    assert server.counts() == {"waiting": 3}
+
+
+def test_a_program_that_died_unanswered_can_be_run_again(server, monkeypatch):
+    with cutting_proxy(server.url, b"POST /api/apps/upper/jobs") as (url, _):
+        with monkeypatch.context() as patch, pytest.raises(MingaError, match="safe to submit"):
+            patch.setattr(submission, "patiently", lambda call: call())
+            Project(url, server.token).submit("upper", [{"in": b"x"}] * 3)
+        assert Project(url, server.token).submit("upper", [{"in": b"x"}] * 3).submitted.is_repeat
+    assert server.counts() == {"waiting": 3}
+
+
+def test_named_jobs_in_a_named_batch_are_found_again(server):
+    first, again = server.submit(2), server.submit(2)
+    assert (first.submitted.is_repeat, again.submitted.is_repeat) == (False, True)
+    assert server.counts() == {"waiting": 2}
+
+
+def test_a_shared_input_is_sent_once(server, tmp_path):
+    (tmp_path / "model").write_bytes(LARGE * 10)
+    with cutting_proxy(server.url, b"", times=0) as (url, seen):
+        for batch in "ab":
+            Project(url, server.token).submit("upper", [{"in": tmp_path / "model"}] * 50, batch)
+    assert sum(request.startswith(b"PUT /api/files/") for request in seen) == 1
+
+
+def test_a_path_that_is_rewritten_between_jobs_gives_each_its_own_input(server, tmp_path):
+    def jobs():
+        for number in range(20):
+            (tmp_path / "next").write_text(f"{number:02}")
+            yield {"in": tmp_path / "next"}
+
+    server.project.submit("upper", jobs())
+    tasks = (client := server.client(cpus=20)).call(cpu=20).tasks
+    assert sorted(int(client.download(task.inputs[0])) for task in tasks) == list(range(20))
+
+
+def test_a_remote_input_is_never_fetched_by_the_server(server):
+    address = f"http://127.0.0.1:{free_port()}/data.bin?a=1&b=2"
+    server.project.submit("upper", [{"in": f"{address}#md5={'A' * 32}&size=5"}])
+    [file] = server.client().call(cpu=1).tasks[0].inputs
+    assert (file["download_url"], file["md5_cksum"]) == (address, "a" * 32)
+    with pytest.raises(MingaError, match=r"job 1: .*URL#md5=DIGEST"):
+        server.project.submit("upper", [{"in": address}])
+
+
+def test_the_command_crosses_files_with_a_sweep_and_shares_an_input(server, tmp_path):
+    server.add_app(toml='inputs = ["model", "in"]')
+    minga = Commands(server.folder.root)
+    (tmp_path / "texts").mkdir()
+    for name in ("texts/a b.txt", "texts/.DS_Store", "model"):
+        (tmp_path / name).write_text(name)
+    words = ["--sweep", "n=007,1e5", "--args", "-n {n}", "--input", f"model={tmp_path}/model"]
+    minga("submit", "upper", tmp_path / "texts", *words, "--batch", "b")
+    jobs = [(job.name, job.args) for job in server.project.batch("b").jobs()]
+    assert jobs == [("a b,n=007", "-n 007"), ("a b,n=1e5", "-n 1e5")]
+
+
+def test_a_tables_mistakes_are_named_by_line_whoever_finds_them(server, tmp_path):
+    minga, table = Commands(server.folder.root), tmp_path / "jobs.csv"
+    for row, said in [
+        ("b;none;1;", "is not a file"),
+        ("b;jobs.csv;1;lots", "cannot read 'lots'"),
+        ("a;jobs.csv;2;", "two jobs named 'a'"),
+        ("b;jobs.csv;;", "{seed}, which has no value"),
+    ]:
+        table.write_text(f"Runs\nname;in;Seed;memory\na;jobs.csv;1;\n\n{row}\n")
+        message = minga.error("submit", "upper", "--table", table, "--args", "{seed}")
+        assert "line 5: " in message and said in message
+
+
+def test_arguments_that_a_version_would_garble_are_refused(start_server):
+    server = start_server()
+    server.add_app(["1.0/windows_x86_64"])
+    with pytest.raises(MingaError, match=r"Windows.* garbles"):
+        server.submit(args=["é"])
+    server.add_app()
+    server.submit(args=["é"])
+    assert server.client(platform="windows_x86_64").call(cpu=1).tasks == []
+    assert len(server.client().call(cpu=1).tasks) == 1

@@ -54,6 +54,22 @@ def test_a_host_that_fails_has_what_it_holds_checked_after_all(server, proven):
     assert server.counts("b") == {"waiting": 2}
 
 
+def test_results_that_are_reported_with_an_error_are_checked_too(server, proven):
+    server.submit(2)
+    proven.call(cpu=2), finish(proven)
+    next(iter(proven.finished.values())).exit_status = 1
+    proven.call(), server.run("credit")
+    assert server.counts("b") == {"waiting": 2}
+
+
+def test_a_result_that_was_confirmed_after_all_rests_on_its_confirmation(server, proven):
+    server.submit()
+    proven.call(cpu=1), server.sql("UPDATE track_records SET valid_streak = 0")
+    finish(proven), proven.call(), server.run("credit")
+    compute(partner := server.client()), server.run("credit")
+    assert server.project.recall("host", partner.host_id).jobs == ["b/job0"]
+
+
 @pytest.fixture
 def proxied(start_server):
     server = start_server(settings=PROXIED)
@@ -141,7 +157,8 @@ def test_recalling_a_host_reruns_what_rested_on_it_and_mends_fetched_files(serve
     for _ in range(2):
         compute(server.client()), server.run("credit")
     assert server.states() == ["recalled", "invalid", "valid", "valid"]
-    assert len({task.credit for task in server.project.job("job0").tasks}) == 1
+    assert [task.grant.basis for task in server.project.job("job0").tasks] == ["pfc"] * 4
+    assert server.sql("SELECT valid_streak FROM track_records WHERE host_id = 2") == [(0,)]
     assert [job.name for job in batch.as_completed()] == ["job1", "job0"]
     batch.fetch(tmp_path / "out")
     assert (tmp_path / "out/job0/out").read_bytes() == b"HELLO"

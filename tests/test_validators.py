@@ -1,5 +1,6 @@
 import gzip
 import random
+from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from pathlib import Path
 
@@ -89,6 +90,29 @@ def test_the_trivial_validator_takes_anything(server):
     assert judged(server, b"1", b"2") == VALID
 
 
+def test_even_a_lenient_validator_minds_a_missing_output(server):
+    shape = 'outputs = ["extra", "out"]\noptional_outputs = ["extra"]\n'
+    own = '[validator]\nkind = "script"\ncompare = "yes.sh"'
+    for number, validator in enumerate(['validator = "trivial"', own]):
+        server.add_app(toml=shape + validator, code={"yes.sh": "#!/bin/sh\n"})
+        outputs = {"extra": b"", "out": b"x"}, {"out": b"x"}
+        assert judged(server, *outputs, batch=f"b{number}") == UNDECIDED
+
+
+def test_the_outputs_of_tasks_that_disagree_can_be_looked_at(server, tmp_path):
+    assert judged(server, b"one", LARGE) == UNDECIDED
+    minga = Commands(server.folder.root)
+    assert "Their outputs differ in: out" in minga("job", "job0", "--outputs", tmp_path / "seen")
+    assert [path.read_bytes() for path in sorted(tmp_path.glob("seen/*/out"))] == [b"one", LARGE]
+
+
+def test_by_default_whole_numbers_and_empty_cells_must_match():
+    assert alike(b"3000000.1 7", b"3000000.2 +7", None, None)
+    assert not alike(b"3000001", b"3000002", None, None)
+    assert alike(b"3000001", b"3000002", 1e-6, None)
+    assert not alike(b"1\t\t2", b"\t1\t2")
+
+
 def alike(one, other, relative=1e-6, absolute=0.0):
     return numeric.are_alike(BytesIO(one), BytesIO(other), relative, absolute)
 
@@ -99,7 +123,7 @@ def alike(one, other, relative=1e-6, absolute=0.0):
         (b"x,y\n1.0,2\n", b"\xef\xbb\xbfx,y\r\n1.0000001, 2.0\r\n\r\n"),
         (b"e = -1.5D+03;nan", b"e=-1500.0001 ; -NaN\n"),
         (b'"1e-300",inf', b'"1.0000001E-300",+Infinity'),
-        (b"0 -0.0 .5", b"0.0\t0 0.5"),
+        (b"0 -0.0 .5", b"0.0  0 0.5"),
     ],
 )
 def test_numbers_agree_however_they_are_spelt(one, other):
@@ -133,7 +157,11 @@ def test_tolerances_are_exact():
     assert not alike(b"9007199254740993", b"9007199254740992", 0, 0)
 
 
-@given(st.lists(st.floats(-1e30, 1e30), min_size=1), st.integers(16, 64), st.data())
+@given(
+    st.lists(st.floats(-1e30, 1e30, allow_subnormal=False), min_size=1),
+    st.integers(16, 64),
+    st.data(),
+)
 def test_a_table_agrees_with_itself_rounded_wherever_its_chunks_end(values, chunk, data):
     def table(numbers, form):
         return ",\n".join(map(form.format, numbers)).encode()
@@ -215,6 +243,8 @@ FAULTS = {
     "is killed": ("v.sh", "#!/bin/sh\nkill -SEGV $$", "ended by a signal"),
     "lacks a command": ("v.sh", "#!/bin/sh\nno-such-command", "not found"),
     "lacks an interpreter": ("v.sh", "#!/no/such/shell\n", "No such file"),
+    "is misindented": ("v.sh", "#!/usr/bin/env python3\nif 1:\npass", "IndentationError"),
+    "is bad shell": ("v.sh", "#!/bin/sh\nif then", "yntax error"),
     "asks to wait": ("v.sh", "#!/bin/sh\nexit 3", "tried later"),
     "is a Python script that raises": ("v.sh", "#!/usr/bin/env python3\n1 / 0", "ZeroDivision"),
 }
@@ -236,11 +266,24 @@ def test_a_broken_validator_sets_the_job_aside_and_blames_nobody(server, file, c
     assert cause in server.project.job("job0").set_aside_for
     assert cause in server.project.why_job("job0").summary
     [duty] = [duty for duty in server.project.duties() if duty.name == "validate"]
-    assert (duty.backlog, cause in duty.set_aside_for) == (2, True)
+    assert (duty.backlog, cause in duty.set_aside_for) == (1, True)
 
     server.add_app(toml=faulty("v.py", 30), code={"v.py": "def check(result): return True"})
     server.settle()
     assert server.states() == VALID
+
+
+def test_a_verdict_of_a_validator_that_was_replaced_meanwhile_is_dropped(server):
+    slow = "#!/bin/sh\ntouch started\nuntil [ -e go ]; do sleep 0.05; done"
+    server.add_app(toml="quorum = 1\n" + faulty("v.sh", 30), code={"v.sh": slow})
+    server.submit(), compute(server.client()), server.run("credit")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(server.run, "validate")
+        eventually((server.folder.root / "started").exists)
+        server.add_app(toml="quorum = 1\n" + faulty("v.sh", 30), code={"v.sh": "#!/bin/sh\nexit 1"})
+        server.run("credit"), (server.folder.root / "go").touch()
+    server.settle()
+    assert server.states() == ["rejected"]
 
 
 def test_a_passing_fault_is_tried_again(server):

@@ -57,6 +57,7 @@ def upgrade() -> None:
         sa.Column(
             "content", sa.LargeBinary(), comment="Of a small file. Any other is in the blob store"
         ),
+        sa.Column("url", sa.Text(), comment="Of a remote input, which the server never has"),
         sa.Column(
             "created_at",
             sa.DateTime(timezone=True),
@@ -101,8 +102,15 @@ def upgrade() -> None:
             comment="The public half, as clients hold it",
         ),
         sa.Column(
+            "retired_keys",
+            postgresql.JSONB(),
+            server_default=sa.text("'[]'"),
+            nullable=False,
+            comment="Each, and its signature of the next",
+        ),
+        sa.Column(
             "scores",
-            postgresql.JSONB(astext_type=sa.Text()),
+            postgresql.JSONB(),
             server_default=sa.text("'{}'"),
             nullable=False,
             comment="The score weights that an admin has set",
@@ -219,6 +227,17 @@ def upgrade() -> None:
         sa.UniqueConstraint("name", name="teams_name_key"),
     )
     op.create_table(
+        "file_senders",
+        sa.Column("file_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("volunteer_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["file_id"], ["files.id"], name="file_senders_file_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("file_id", "volunteer_id", name="file_senders_pkey"),
+        comment="A submitter may use only files that they have sent, whoever else has",
+    )
+    op.create_index("file_senders_by_volunteer", "file_senders", ["volunteer_id"])
+    op.create_table(
         "volunteers",
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
         sa.Column("email", sa.Text(), nullable=False),
@@ -267,10 +286,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column(
-            "manifest",
-            postgresql.JSONB(astext_type=sa.Text()),
-            nullable=False,
-            comment="The app.toml last published",
+            "manifest", postgresql.JSONB(), nullable=False, comment="The app.toml last published"
         ),
         sa.Column(
             "size_thresholds",
@@ -372,9 +388,29 @@ def upgrade() -> None:
     )
     op.create_index("hosts_by_cpid", "hosts", ["volunteer_id", "cpid"])
     op.create_table(
+        "submitters",
+        sa.Column("volunteer_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column(
+            "app_ids",
+            postgresql.ARRAY(sa.Integer()),
+            nullable=False,
+            comment="The apps that they may use",
+        ),
+        sa.Column("max_jobs", sa.BigInteger(), comment="Open at once"),
+        sa.Column("max_storage", sa.Double(), comment="Of inputs"),
+        sa.ForeignKeyConstraint(
+            ["volunteer_id"], ["volunteers.id"], name="submitters_volunteer_id_fkey"
+        ),
+        sa.PrimaryKeyConstraint("volunteer_id", name="submitters_pkey"),
+    )
+    op.create_table(
         "tokens",
-        sa.Column("sha256", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
         sa.Column("volunteer_id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("scope", sa.Text(), nullable=False, comment="read, submit or admin"),
+        sa.Column("expires_at", sa.DateTime(timezone=True)),
         sa.Column(
             "created_at",
             sa.DateTime(timezone=True),
@@ -384,7 +420,8 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(
             ["volunteer_id"], ["volunteers.id"], name="tokens_volunteer_id_fkey"
         ),
-        sa.PrimaryKeyConstraint("sha256", name="tokens_pkey"),
+        sa.PrimaryKeyConstraint("id", name="tokens_pkey"),
+        sa.UniqueConstraint("sha256", name="tokens_sha256_key"),
     )
     op.create_table(
         "batches",
@@ -402,6 +439,7 @@ def upgrade() -> None:
         sa.Column("optional_outputs", postgresql.ARRAY(sa.Text()), nullable=False),
         sa.Column("quorum", sa.SmallInteger(), nullable=False),
         sa.Column("is_broadcast", sa.Boolean(), nullable=False),
+        sa.Column("is_paused", sa.Boolean(), server_default=sa.text("false"), nullable=False),
         sa.Column(
             "is_cancelled",
             sa.Boolean(),
@@ -462,7 +500,7 @@ def upgrade() -> None:
     op.create_table(
         "host_profiles",
         sa.Column("host_id", sa.Integer(), autoincrement=False, nullable=False),
-        sa.Column("profile", postgresql.JSONB(astext_type=sa.Text()), nullable=False),
+        sa.Column("profile", postgresql.JSONB(), nullable=False),
         sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="host_profiles_host_id_fkey"),
         sa.PrimaryKeyConstraint("host_id", name="host_profiles_pkey"),
     )
@@ -471,7 +509,7 @@ def upgrade() -> None:
         sa.Column("host_id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column(
             "devices",
-            postgresql.JSONB(astext_type=sa.Text()),
+            postgresql.JSONB(),
             nullable=False,
             comment="How many of each resource were left without work",
         ),
@@ -497,7 +535,21 @@ def upgrade() -> None:
             sa.Enum("cpu", "nvidia", "amd", "intel", "apple", "other", name="resource"),
             nullable=False,
         ),
-        sa.Column("kind", sa.Text(), nullable=False, comment="launched, boinc_api or bare"),
+        sa.Column("kind", sa.Text(), nullable=False, comment="How it is started"),
+        sa.Column(
+            "stage",
+            sa.Text(),
+            server_default=sa.text("'live'"),
+            nullable=False,
+            comment="live, beta or deprecated",
+        ),
+        sa.Column(
+            "min_libc",
+            sa.Integer(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="2.34 is 234",
+        ),
         sa.Column("api_version", sa.Text(), nullable=False),
         sa.Column("pfc_samples", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
         sa.Column("pfc_mean", sa.Double(), server_default=sa.text("0"), nullable=False),
@@ -664,6 +716,19 @@ def upgrade() -> None:
         comment="What is kept of purged tasks",
     )
     op.create_table(
+        "submissions",
+        sa.Column("owner_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("key", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("batch_id", sa.Integer(), nullable=False),
+        sa.Column("jobs", sa.BigInteger(), nullable=False),
+        sa.Column("first_job_id", sa.BigInteger(), nullable=False),
+        sa.Column("last_job_id", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["batch_id"], ["batches.id"], name="submissions_batch_id_fkey"),
+        sa.ForeignKeyConstraint(["owner_id"], ["volunteers.id"], name="submissions_owner_id_fkey"),
+        sa.PrimaryKeyConstraint("owner_id", "key", name="submissions_pkey"),
+        comment="A submission that is repeated under its key adds nothing",
+    )
+    op.create_table(
         "track_records",
         sa.Column("host_id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("version_id", sa.Integer(), autoincrement=False, nullable=False),
@@ -671,6 +736,15 @@ def upgrade() -> None:
         sa.Column("pfc_mean", sa.Double(), server_default=sa.text("0"), nullable=False),
         sa.Column("pace_samples", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
         sa.Column("pace_mean", sa.Double(), server_default=sa.text("0"), nullable=False),
+        sa.Column("peak_samples", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("peak_mean", sa.Double(), server_default=sa.text("0"), nullable=False),
+        sa.Column(
+            "start_failures",
+            sa.Integer(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="In a row",
+        ),
         sa.Column(
             "quota_change",
             sa.Integer(),
@@ -693,6 +767,9 @@ def upgrade() -> None:
         sa.Column("signature", sa.Text(), nullable=False),
         sa.Column("is_executable", sa.Boolean(), nullable=False),
         sa.Column("is_main", sa.Boolean(), nullable=False),
+        sa.Column(
+            "is_copied", sa.Boolean(), nullable=False, comment="Into the slot, in place of a link"
+        ),
         sa.ForeignKeyConstraint(["file_id"], ["files.id"], name="version_files_file_id_fkey"),
         sa.ForeignKeyConstraint(
             ["version_id"], ["versions.id"], name="version_files_version_id_fkey"
@@ -765,6 +842,7 @@ def upgrade() -> None:
                 "invalid",
                 "error",
                 "incomplete",
+                "unstarted",
                 "rejected",
                 "recalled",
                 "aborted",

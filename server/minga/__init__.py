@@ -6,13 +6,18 @@ from typing import TYPE_CHECKING
 from minga.errors import MingaError
 
 if TYPE_CHECKING:
+    from minga.sdk.batch import Batch
+    from minga.sdk.job import Job
     from minga.sdk.project import Project
+    from minga.sdk.sweeps import sweep
 
-__all__ = ["MingaError", "Project"]
+__all__ = ["Batch", "Job", "MingaError", "Project", "sweep"]
+
+_MODULES = {"Batch": "batch", "Job": "job", "Project": "project", "sweep": "sweeps"}
 
 
 def __getattr__(name: str) -> object:
     # Server processes import this package too, and have no use for an HTTP client.
-    if name == "Project":
-        return import_module("minga.sdk.project").Project
+    if name in _MODULES:
+        return getattr(import_module(f"minga.sdk.{_MODULES[name]}"), name)
     raise AttributeError(f"module 'minga' has no attribute {name!r}")

@@ -17,6 +17,10 @@ class NotFoundError(MingaError):
     """The named thing does not exist."""
 
 
+class ForbiddenError(MingaError):
+    """The caller's token, role or quota does not allow it."""
+
+
 class UnavailableError(MingaError):
     """A passing fault: the same call may work later."""
 

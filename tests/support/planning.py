@@ -76,10 +76,10 @@ class World:
             self.version(app, plan)
         return app
 
-    def version(self, app, plan="", number=100, platform=LINUX):
+    def version(self, app, plan="", number=100, platform=LINUX, **facts):
         spec = plan if isinstance(plan, PlanClassSpec) else find_spec(plan, {})
         details = PlanClass(spec), spec.resource, VersionKind.BOINC_API, "8.0.0", []
-        version = Version(next(self._ids), app.id, number, platform, *details)
+        version = Version(next(self._ids), app.id, number, platform, *details, **facts)
         self.catalogue.versions[version.id] = version
         app.add(version)
         return version

@@ -26,6 +26,7 @@ from minga.web.app import server_config
 
 LINUX = "x86_64-pc-linux-gnu"
 UPPER = "#!/bin/sh\ntr a-z A-Z < in > out\n"
+LINKS_BOINC = "\0API_VERSION_8.1.0\0"
 LARGE = b"Too large to be kept in the database.\n" * 1000
 
 
@@ -35,7 +36,8 @@ def write_app(folder, versions=(f"1.0/{LINUX}",), toml="", name="upper", program
         (folder / "server" / file).write_text(dedent(content).lstrip())
     for version in versions:
         (folder / version).mkdir(parents=True, exist_ok=True)
-        (folder / version / "run").write_text(program)
+        is_native = "windows" in version and program == UPPER
+        (folder / version / "run").write_text(LINKS_BOINC if is_native else program)
     (folder / "app.toml").write_text(f'name = "{name}"\n{toml}')
     return folder
 

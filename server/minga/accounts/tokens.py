@@ -1,30 +1,52 @@
 """Tokens for the API. Only their digests are stored, and an account key is never one."""
 
 import secrets
+from datetime import datetime
 from hashlib import sha256
 
-from sqlalchemy import insert, select
+from sqlalchemy import func, insert, or_, select
 
+from minga.accounts.callers import Caller, Scope
 from minga.db.engine import Connection
-from minga.db.tables import tokens, volunteers
+from minga.db.tables import submitters, tokens, volunteers
 
 
 def _digest(token: str) -> str:
     return sha256(token.encode()).hexdigest()
 
 
-async def issue(connection: Connection, volunteer_id: int) -> str:
+async def issue(
+    connection: Connection,
+    volunteer_id: int,
+    name: str,
+    scope: Scope,
+    expires_at: datetime | None = None,
+) -> tuple[int, str]:
+    """Its id, and the token itself, which cannot be shown again."""
     token = f"minga_{secrets.token_urlsafe(32)}"
-    await connection.execute(
-        insert(tokens).values(sha256=_digest(token), volunteer_id=volunteer_id)
+    new = insert(tokens).values(
+        sha256=_digest(token),
+        volunteer_id=volunteer_id,
+        name=name,
+        scope=scope,
+        expires_at=expires_at,
     )
-    return token
+    return (await connection.execute(new.returning(tokens.c.id))).scalar_one(), token
 
 
-async def admin_holding(connection: Connection, token: str) -> int | None:
-    admin_id: int | None = await connection.scalar(
-        select(volunteers.c.id)
-        .select_from(tokens.join(volunteers))
-        .where(tokens.c.sha256 == _digest(token), volunteers.c.is_admin)
+async def caller_holding(connection: Connection, token: str) -> Caller | None:
+    query = (
+        select(volunteers.c.id, volunteers.c.is_admin, tokens.c.scope, submitters)
+        .select_from(tokens.join(volunteers).outerjoin(submitters))
+        .where(
+            tokens.c.sha256 == _digest(token),
+            or_(tokens.c.expires_at.is_(None), tokens.c.expires_at > func.now()),
+        )
     )
-    return admin_id
+    if not (row := (await connection.execute(query)).first()):
+        return None
+    if row.is_admin:
+        return Caller(row.id, row.scope)
+    if row.app_ids is None:
+        return None
+    return Caller(row.id, row.scope, row.app_ids, row.max_jobs, row.max_storage)

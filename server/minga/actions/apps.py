@@ -4,6 +4,7 @@ from datetime import datetime
 
 from sqlalchemy import select
 
+from minga.accounts.callers import Caller
 from minga.apps.manifest import Publication, Published
 from minga.apps.store import find_app, publish
 from minga.db.engine import Connection
@@ -25,7 +26,7 @@ async def add_app(
     manifest, code = publication.manifest, publication.code
     query = select(apps.c.manifest, apps.c.code_id, files.c.sha256).outerjoin(files)
     old = (await connection.execute(query.where(apps.c.name == manifest.name))).first()
-    published = await publish(connection, publication, identity.code_sign_key, publisher_id)
+    published = await publish(connection, publication, publisher_id)
     if manifest.delivery and manifest.delivery.webhook:
         key = webhooks.signing_key(identity.secret, manifest.name)
         published.notes.append(f"the webhook's signing secret is {webhooks.shown_secret(key)}")
@@ -48,9 +49,9 @@ async def add_app(
     return published
 
 
-async def app_backlog(connection: Connection, name: str, now: datetime) -> Backlog:
+async def app_backlog(connection: Connection, name: str, caller: Caller, now: datetime) -> Backlog:
     await connection.execution_options(isolation_level="REPEATABLE READ")
-    app_id, _ = await find_app(connection, name)
+    app_id, _ = await find_app(connection, name, caller.app_ids)
     waiting = await backlog.count_waiting(connection, app_id)
     return Backlog(
         waiting_jobs=waiting.jobs,

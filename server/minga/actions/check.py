@@ -103,7 +103,8 @@ _INVARIANTS = {
             ELSE tasks.state IS DISTINCT FROM 'valid' AND attempt >= run_from END
     """,
     "a job's valid tasks have equal credit": """
-        SELECT 'job ' || job_id FROM grants GROUP BY job_id HAVING min(credit) <> max(credit)
+        SELECT 'job ' || job_id FROM grants JOIN jobs ON jobs.id = job_id WHERE run_from = 0
+        GROUP BY job_id HAVING min(grants.credit) <> max(grants.credit)
     """,
     **{
         f"{owner}s' credit adds up to the ledger": _totals_match(owner, f"{owner}_id")
@@ -175,7 +176,9 @@ async def _damaged_files(connection: Connection, blobs: BlobStore) -> dict[str, 
 
     damaged: dict[str, str] = {}
     rows = await connection.stream(
-        select(files.c.sha256, files.c.md5, files.c.size, files.c.content)
+        select(files.c.sha256, files.c.md5, files.c.size, files.c.content).where(
+            files.c.url.is_(None)
+        )
     )
     async for part in rows.partitions(1000):
         await asyncio.to_thread(examine, part)

@@ -1,13 +1,15 @@
-"""Listing and trusting hosts."""
+"""Listing, trusting and resetting hosts."""
 
 from datetime import datetime
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 
 from minga.accounts.hosts import set_trusted
+from minga.actions.steer import find_host
 from minga.db.engine import Connection
+from minga.db.locks import Lock, acquire
 from minga.db.states import CreditOwner
-from minga.db.tables import credit_totals, host_profiles, hosts, volunteers
+from minga.db.tables import credit_totals, host_profiles, hosts, track_records, volunteers
 from minga.jobs.views import HostView
 from minga.results.reviews import reconsider_host
 
@@ -47,3 +49,11 @@ async def trust_host(
     """This applies to the host's unconfirmed results too. Accepted ones stay accepted."""
     await set_trusted(connection, host_id, is_trusted=is_trusted)
     await reconsider_host(connection, host_id, now)
+
+
+async def reset_host(connection: Connection, host_id: int) -> None:
+    await find_host(connection, str(host_id))
+    await acquire(connection, Lock.CREDIT)
+    restored = func.greatest(track_records.c.quota_change, 0)
+    change = update(track_records).where(track_records.c.host_id == host_id)
+    await connection.execute(change.values(start_failures=0, quota_change=restored))

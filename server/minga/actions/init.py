@@ -14,6 +14,7 @@ from minga.db.engine import database_running, open_engine, private_cluster
 from minga.db.identity import create_identity, find_identity
 from minga.db.migrate import migrate
 from minga.errors import MingaError
+from minga.files.private import write_privately
 from minga.protocol.accounts import AccountError
 from minga.settings import Limits, ProjectFolder, make_settings
 
@@ -48,12 +49,12 @@ def create_project(root: Path, given: dict[str, str], email: str) -> NewProject:
     folder.root.mkdir(parents=True, exist_ok=True)
     folder.keys.mkdir(mode=0o700, exist_ok=True)
     if not folder.signing_key.exists():
-        _write_privately(folder.signing_key, SigningKey.generate().pem())
+        write_privately(folder.signing_key, SigningKey.generate().pem())
     if cluster := private_cluster(folder):
         cluster.create()
     with database_running(folder):
         created = asyncio.run(_fill_database(folder, email))
-    _write_privately(folder.settings_file, _settings_text(given | {"url": settings.url}))
+    write_privately(folder.settings_file, _settings_text(given | {"url": settings.url}))
     return created
 
 
@@ -73,16 +74,9 @@ async def _fill_database(folder: ProjectFolder, email: str) -> NewProject:
                 connection, email, "admin", password_hash, datetime.now(UTC), is_first_admin=True
             )
             assert admin
-            _write_privately(folder.admin_token, await tokens.issue(connection, admin.id) + "\n")
+            _, token = await tokens.issue(connection, admin.id, "keys/admin.token", "admin")
+            write_privately(folder.admin_token, token + "\n")
     return NewProject(str(folder.root), folder.settings.url, email, password, admin.weak_key)
-
-
-def _write_privately(path: Path, content: str) -> None:
-    path.touch(mode=0o600)
-    with path.open("w", encoding="utf-8") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _settings_text(given: dict[str, str]) -> str:

@@ -1,10 +1,10 @@
-"""A job's story, and the results of jobs that have ended."""
+"""Finds a job, and tells its story."""
 
 from typing import Any
 
 from sqlalchemy import Row, exists, select, text
 
-from minga.actions.status import SET_ASIDE, find_batch
+from minga.actions.status import SET_ASIDE, find_batch, owned_by
 from minga.apps.manifest import version_label
 from minga.credit.explanation import explain
 from minga.db.engine import Connection
@@ -13,15 +13,17 @@ from minga.db.tables import (
     apps,
     batches,
     deliveries,
+    files,
     grants,
     jobs,
+    outputs,
     queue,
     tasks,
     trickles,
     versions,
 )
 from minga.errors import MingaError, NotFoundError
-from minga.jobs.views import EndedJob, Grant, JobView, OutputView, TaskView, TrickleView
+from minga.jobs.views import Grant, JobView, OutputView, TaskView, TrickleView
 from minga.protocol.names import job_id_in, task_name, workunit_name
 from minga.results.causes import cause_of
 
@@ -29,38 +31,22 @@ _JOBS = select(
     jobs,
     batches.c.name.label("batch"),
     batches.c.outputs,
+    batches.c.is_paused,
     apps.c.name.label("app"),
     exists().where(queue.c.job_id == jobs.c.id).label("is_queued"),
 ).select_from(jobs.join(batches).join(apps))
-_ACCEPTED = """
-    FROM outputs JOIN files ON files.id = file_id
-    WHERE job_id = job.id AND attempt = job.accepted_attempt
-"""
-_ENDED = text(f"""
-    SELECT job.id, end_rank, job.name, state, failure, batches.outputs AS names,
-        ARRAY(SELECT (position, sha256, size) {_ACCEPTED} ORDER BY position) AS files,
-        CASE WHEN run_from > 0 THEN ARRAY(
-            SELECT sha256 FROM outputs JOIN files ON files.id = file_id
-            WHERE job_id = job.id AND attempt < run_from
-        ) END AS recalled
-    FROM jobs job JOIN batches ON batches.id = batch_id
-    WHERE batch_id = :batch_id AND end_rank > :after ORDER BY end_rank LIMIT :limit
-""")
 _SET_ASIDE_FOR = text(f"SELECT error FROM ({SET_ASIDE}) aside WHERE job_id = :id")
-_OUTPUT = text(f"""
-    SELECT (SELECT sha256 {_ACCEPTED} AND position = :position) FROM jobs job WHERE id = :job_id
-""")
 
 
-async def find_job(connection: Connection, name: str) -> Row[Any]:
+async def find_job(connection: Connection, name: str, owner_id: int | None) -> Row[Any]:
     """By its name, as `batch/name`, or by the name that a client shows for it or for its task."""
     batch, _, own_name = name.rpartition("/")
-    query = _JOBS.where(jobs.c.name == own_name)
+    query = _JOBS.where(jobs.c.name == own_name, owned_by(owner_id))
     if batch:
-        query = query.where(jobs.c.batch_id == await find_batch(connection, batch))
+        query = query.where(jobs.c.batch_id == (await find_batch(connection, batch, owner_id)).id)
     found = (await connection.execute(query.order_by(jobs.c.id.desc()).limit(5))).all()
     if not found and (job_id := job_id_in(name)):
-        found = (await connection.execute(_JOBS.where(jobs.c.id == job_id))).all()
+        return await find_job_by_id(connection, job_id, owner_id)
     if not found:
         raise NotFoundError(
             f"there is no job {name!r}; a job is named after its file or its row, and is gone "
@@ -70,6 +56,18 @@ async def find_job(connection: Connection, name: str) -> Row[Any]:
         choices = ", ".join(f"{job.batch}/{name}" for job in found)
         raise MingaError(f"several batches have a job {name!r}; say which, as in {choices}")
     return found[0]
+
+
+async def find_job_by_id(connection: Connection, job_id: int, owner_id: int | None) -> Row[Any]:
+    query = _JOBS.where(jobs.c.id == job_id, owned_by(owner_id))
+    if job := (await connection.execute(query)).first():
+        return job
+    raise NotFoundError("there is no such job, or it has been retired or has expired")
+
+
+async def an_open_job(connection: Connection, batch: Row[Any]) -> Row[Any] | None:
+    query = _JOBS.where(jobs.c.batch_id == batch.id, jobs.c.end_rank.is_(None)).limit(1)
+    return (await connection.execute(query)).first()
 
 
 def _grant(row: Row[Any]) -> Grant:
@@ -95,6 +93,8 @@ async def describe_job(connection: Connection, job: Row[Any]) -> JobView:
     mail = (await connection.execute(messages)).all()
     granted = await connection.execute(select(grants).where(grants.c.job_id == job.id))
     paid = {grant.attempt: grant for grant in granted}
+    uploaded = select(outputs, files.c.sha256, files.c.size).join(files)
+    uploads = (await connection.execute(uploaded.where(outputs.c.job_id == job.id))).all()
     views = [
         TaskView(
             name=task_name(workunit, task.attempt),
@@ -102,6 +102,15 @@ async def describe_job(connection: Connection, job: Row[Any]) -> JobView:
             credit=paid[task.attempt].credit if task.attempt in paid else 0,
             grant=_grant(paid[task.attempt]) if task.attempt in paid else None,
             trickles=[TrickleView(**m._mapping) for m in mail if m.attempt == task.attempt],
+            outputs=[
+                OutputView(
+                    name=job.outputs[each.position],
+                    id=f"{job.id}/{each.position}/{task.attempt}",
+                    **each._asdict(),
+                )
+                for each in uploads
+                if each.attempt == task.attempt
+            ],
             host=task.host_id,
             volunteer=task.volunteer_id,
             version=version_label(task.number, task.platform, task.plan_class),
@@ -128,37 +137,3 @@ async def describe_job(connection: Connection, job: Row[Any]) -> JobView:
         command_line=job.command_line,
         tasks=views,
     )
-
-
-async def ended_jobs(connection: Connection, batch: str, after: int, limit: int) -> list[EndedJob]:
-    """In the order that they ended, from the one after that rank."""
-    page = {"batch_id": await find_batch(connection, batch), "after": after, "limit": limit}
-    if await connection.scalar(select(batches.c.retired_at).where(batches.c.name == batch)):
-        raise MingaError(f"the batch {batch!r} has been retired, and its results are gone")
-    return [
-        EndedJob(
-            rank=job.end_rank,
-            name=job.name,
-            state=job.state,
-            failure=job.failure,
-            outputs=[
-                OutputView(
-                    name=job.names[position],
-                    sha256=sha256,
-                    size=size,
-                    path=f"outputs/{job.id}/{position}",
-                )
-                for position, sha256, size in job.files
-            ],
-            recalled=job.recalled or [],
-        )
-        for job in await connection.execute(_ENDED, page)
-    ]
-
-
-async def accepted_output(connection: Connection, job_id: int, position: int) -> str:
-    """Its SHA-256."""
-    sha256: str | None = await connection.scalar(_OUTPUT, {"job_id": job_id, "position": position})
-    if not sha256:
-        raise NotFoundError("that job has no such accepted output")
-    return sha256

@@ -1,6 +1,7 @@
 """The public figures on a project's front page."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from sqlalchemy import func, select
 
@@ -29,7 +30,7 @@ async def overview(connection: Connection) -> Overview:
         .scalar_subquery(),
     )
     return Overview(
-        (await status(connection, None)).jobs,
+        (await status(connection, None, None, datetime.now(UTC))).jobs,
         list(await connection.scalars(select(apps.c.name).order_by(apps.c.name))),
         *(await connection.execute(totals)).one(),
     )

@@ -1,17 +1,14 @@
 """Recalls, by the names that people use."""
 
-from contextlib import suppress
 from datetime import datetime
 
 from sqlalchemy import select, text, update
 
 from minga.actions.steer import find_host, find_volunteer
-from minga.apps.fields import version_number
-from minga.apps.manifest import show_version, version_label
-from minga.apps.store import find_app
+from minga.actions.versions import find_versions
 from minga.db.engine import Connection, Engine
 from minga.db.events import announce_change
-from minga.db.tables import recalls, versions
+from minga.db.tables import recalls
 from minga.errors import MingaError, NotFoundError, suggest
 from minga.jobs.views import Recalled, RecallView
 from minga.results.distrust import Kind
@@ -45,23 +42,11 @@ async def _subject(connection: Connection, kind: Kind, name: str) -> Subject:
 
 
 async def _versions(connection: Connection, name: str) -> Subject:
-    """APP/1.0 for every platform, APP/1.0/PLATFORM[__PLAN CLASS] for one, or APP/anonymous."""
     app, _, wanted = name.partition("/")
     if not wanted:
         raise MingaError(f"say which version, as in {app}/1.0 or {app}/1.0/windows_x86_64__cuda")
-    app_id, _ = await find_app(connection, app)
-    rows = await connection.execute(select(versions).where(versions.c.app_id == app_id))
-    ids: dict[str, list[str]] = {}
-    for row in rows:
-        labels = show_version(row.number), version_label(row.number, row.platform, row.plan_class)
-        for label in labels if row.number else [row.platform]:
-            ids.setdefault(label, []).append(str(row.id))
-    number, slash, rest = wanted.partition("/")
-    with suppress(ValueError):
-        wanted = show_version(version_number(number)) + slash + rest
-    if wanted not in ids:
-        raise NotFoundError(f"{app} has no version {wanted}; {suggest(wanted, ids)}")
-    return Subject("version", f"{app}/{wanted}", ids[wanted])
+    label, ids = await find_versions(connection, app, wanted)
+    return Subject("version", f"{app}/{label}", list(map(str, ids)))
 
 
 async def list_recalls(connection: Connection) -> list[RecallView]:

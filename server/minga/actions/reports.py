@@ -4,7 +4,6 @@ from datetime import datetime
 
 from sqlalchemy import text
 
-from minga.actions.status import find_batch
 from minga.apps.manifest import version_label
 from minga.credit.averages import Credit
 from minga.credit.totals import project_flops
@@ -33,7 +32,8 @@ _USAGE = text(f"""
         SELECT batch_id, version_id, {USAGE} FROM tasks LEFT JOIN grants USING (job_id, attempt)
         JOIN (SELECT id, batch_id FROM jobs) job ON job.id = job_id GROUP BY 1, 2
     ) usage JOIN batches ON batches.id = batch_id JOIN versions ON versions.id = version_id
-    WHERE batch_id BETWEEN :first AND :last GROUP BY batches.id, versions.id
+    WHERE batch_id BETWEEN :first AND :last AND owner_id = COALESCE(:owner, owner_id)
+    GROUP BY batches.id, versions.id
     ORDER BY batches.id, versions.id
 """)
 
@@ -77,9 +77,11 @@ async def credit_report(connection: Connection, top: int, now: datetime) -> Cred
     )
 
 
-async def usage_report(connection: Connection, batch: str | None) -> list[Usage]:
-    batch_id = await find_batch(connection, batch) if batch else 0
-    rows = await connection.execute(_USAGE, {"first": batch_id, "last": batch_id or 2**31 - 1})
+async def usage_report(
+    connection: Connection, batch_id: int | None, owner_id: int | None
+) -> list[Usage]:
+    asked = {"first": batch_id or 0, "last": batch_id or 2**31 - 1, "owner": owner_id}
+    rows = await connection.execute(_USAGE, asked)
     return [
         Usage(version=version_label(row.number, row.platform, row.plan_class), **row._asdict())
         for row in rows

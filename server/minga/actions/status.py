@@ -1,20 +1,28 @@
 """How far batches have got."""
 
-from sqlalchemy import select, text
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, select, text, true
 
 from minga.db.engine import Connection
 from minga.db.tables import batches
 from minga.errors import NotFoundError, suggest
+from minga.jobs.forecast import forecast, window
 from minga.jobs.views import BatchStatus, JobCounts, Status
 
+_IS_ASKED_FOR = "batch.id BETWEEN :first AND :last AND owner_id = COALESCE(:owner, owner_id)"
 # One statement, so that the figures add up. A job waits while it is queued and no task of it runs.
-_STATUS = """
-    SELECT batch.name, apps.name AS app, total, done, failed, cancelled, purged, waiting.*,
-        retired_at IS NOT NULL AS is_retired,
-        batch.id IN (SELECT batch_id FROM broadcasts JOIN lanes ON lanes.id = lane_id) AS is_on_air
-    FROM batches batch JOIN apps ON apps.id = batch.app_id, LATERAL (
+_STATUS = text(f"""
+    SELECT batch.id, batch.name, apps.name AS app, total, done, failed, cancelled, purged,
+        is_paused, retired_at IS NOT NULL AS is_retired, batch.created_at, last_rank, waiting.*,
+        outputs,
+        batch.id IN (SELECT batch_id FROM broadcasts JOIN lanes ON lanes.id = lane_id)
+            AS is_broadcasting
+    FROM (SELECT * FROM batches batch WHERE {_IS_ASKED_FOR} ORDER BY id LIMIT :limit) batch
+    JOIN apps ON apps.id = batch.app_id, LATERAL (
         SELECT COALESCE(sum(fresh.count), 0) AS fresh, COALESCE(sum(started.count), 0) AS started,
-            COALESCE(sum(started.barring), 0) AS barring
+            COALESCE(sum(started.barring), 0) AS waiting_for_another_volunteer
         FROM lanes, LATERAL (
             SELECT count(*) FROM queue WHERE lane_id = lanes.id AND attempts = 0
         ) fresh, LATERAL (
@@ -25,63 +33,78 @@ _STATUS = """
         ) started
         WHERE lanes.batch_id = batch.id AND is_open
     ) waiting
-"""
-_ALL = text(_STATUS + "ORDER BY batch.id")
-_ONE = text(_STATUS + "WHERE batch.id = :id")
+    ORDER BY batch.id
+""")
 SET_ASIDE = """
     SELECT job_id, error FROM reviews WHERE error IS NOT NULL
     UNION ALL SELECT job_id, error FROM inspections WHERE finding = 'pending' AND error IS NOT NULL
 """
-_IN_BATCH = "(:id = 0 OR (SELECT batch_id FROM jobs WHERE id = job_id) = :id)"
+_IS_OF_THOSE = f"""(
+    SELECT {_IS_ASKED_FOR} FROM jobs JOIN batches batch ON batch.id = batch_id
+    WHERE jobs.id = job_id
+)"""
 _STUCK = text(f"""
-    SELECT (SELECT count(DISTINCT job_id) FROM ({SET_ASIDE}) aside WHERE {_IN_BATCH}),
-        (SELECT count(*) FROM deliveries WHERE error IS NOT NULL AND {_IN_BATCH})
+    SELECT (SELECT count(DISTINCT job_id) FROM ({SET_ASIDE}) aside WHERE {_IS_OF_THOSE}),
+        (SELECT count(*) FROM deliveries WHERE error IS NOT NULL AND {_IS_OF_THOSE})
+""")
+_WINDOW_START = text("""
+    SELECT end_rank, ended_at FROM jobs WHERE batch_id = :id AND end_rank >= :rank
+    ORDER BY end_rank LIMIT 1
 """)
 
 
-async def find_batch(connection: Connection, name: str) -> int:
-    batch_id: int | None = await connection.scalar(
-        select(batches.c.id).where(batches.c.name == name)
-    )
-    if batch_id is None:
-        recent = await connection.scalars(
-            select(batches.c.name).order_by(batches.c.id.desc()).limit(20)
-        )
-        raise NotFoundError(f"there is no batch {name!r}; {suggest(name, recent)}")
-    return batch_id
+def owned_by(owner_id: int | None) -> ColumnElement[bool]:
+    return true() if owner_id is None else batches.c.owner_id == owner_id
 
 
-async def status(connection: Connection, batch: str | None) -> Status:
-    which = {"id": 0 if batch is None else await find_batch(connection, batch)}
-    rows = await connection.execute(_ALL if batch is None else _ONE, which)
-    set_aside, undelivered = (await connection.execute(_STUCK, which)).one()
-    listed = []
-    for row in rows:
-        waiting = int(row.fresh + row.started)
-        counts = JobCounts(
-            waiting=waiting, done=row.done, failed=row.failed, cancelled=row.cancelled
-        )
-        counts.running = row.total - counts.total
-        listed.append(
-            BatchStatus(
-                name=row.name,
-                app=row.app,
-                is_broadcasting=row.is_on_air,
-                is_retired=row.is_retired,
-                purged=row.purged,
-                jobs=counts,
-                waiting_for_another_volunteer=row.barring,
-            )
-        )
+async def find_batch(connection: Connection, name: str, owner_id: int | None) -> Row[Any]:
+    """To someone who sees only their own, there are no others."""
+    query = select(batches).where(batches.c.name == name, owned_by(owner_id))
+    if batch := (await connection.execute(query)).first():
+        return batch
+    recent = select(batches.c.name).where(owned_by(owner_id)).order_by(batches.c.id.desc())
+    names = await connection.scalars(recent.limit(20))
+    raise NotFoundError(f"there is no batch {name!r}; {suggest(name, names)}")
+
+
+def _asked_for(owner_id: int | None, first: int, last: int = 2**31 - 1) -> dict[str, Any]:
+    return {"owner": owner_id, "first": first, "last": last, "limit": None}
+
+
+async def list_batches(
+    connection: Connection, owner_id: int | None, after: int, limit: int, now: datetime
+) -> list[BatchStatus]:
+    return await _describe(connection, _asked_for(owner_id, after + 1) | {"limit": limit}, now)
+
+
+async def status(
+    connection: Connection, batch_id: int | None, owner_id: int | None, now: datetime
+) -> Status:
+    asked = _asked_for(owner_id, batch_id, batch_id) if batch_id else _asked_for(owner_id, 0)
+    listed = await _describe(connection, asked, now)
+    set_aside, undelivered = (await connection.execute(_STUCK, asked)).one()
+    sums = {state: sum(getattr(b.jobs, state) for b in listed) for state in JobCounts.model_fields}
     return Status(
-        jobs=JobCounts(
-            **{
-                state: sum(getattr(b.jobs, state) for b in listed)
-                for state in JobCounts.model_fields
-            }
-        ),
+        jobs=JobCounts(**sums),
         waiting_for_another_volunteer=sum(b.waiting_for_another_volunteer for b in listed),
         set_aside=set_aside,
         undelivered=undelivered,
         batches=listed,
     )
+
+
+async def _describe(
+    connection: Connection, asked: dict[str, Any], now: datetime
+) -> list[BatchStatus]:
+    listed = []
+    for row in await connection.execute(_STATUS, asked):
+        counts = JobCounts(waiting=row.fresh + row.started, **row._asdict())
+        counts.running = row.total - counts.total
+        listed.append(batch := BatchStatus(jobs=counts, **row._asdict()))
+        if counts.running and not row.is_paused and (recent := window(row.done + row.failed)):
+            rank, since = row.last_rank - recent, row.created_at
+            if recent < row.done + row.failed:
+                start = await connection.execute(_WINDOW_START, {"id": row.id, "rank": rank})
+                rank, since = start.first() or (row.last_rank, now)
+            batch.finish = forecast(counts, row.last_rank - rank, (now - since).total_seconds())
+    return listed

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from sqlalchemy import Row, select, update
 from sqlalchemy.dialects.postgresql import insert
 
+from minga.accounts.callers import Caller
 from minga.accounts.preferences import DEFAULTS, Venue, read_preferences, write_preferences
 from minga.actions.jobs import find_job
 from minga.actions.status import find_batch
@@ -24,7 +25,7 @@ from minga.db.tables import apps, batches, hosts, jobs, lanes, project, queue, t
 from minga.dispatch.policy import Scores
 from minga.errors import MingaError, NotFoundError, describe, suggest
 from minga.jobs.lanes import Needs, Terms, read_terms, terms_in_force
-from minga.jobs.placement import check_terms
+from minga.jobs.placement import check_may_place, check_terms
 from minga.jobs.store import open_lanes
 from minga.results.review import review
 from minga.settings import Limits
@@ -33,9 +34,15 @@ Changes = Mapping[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 
 
+def _has_a_unit(duration: object) -> object:
+    if isinstance(duration, str) and not duration.strip()[-1:].isalpha():
+        raise ValueError(f'give a unit, as in "{duration} days", since results are then deleted')
+    return duration
+
+
 class _BatchSettings(Placement):
     weight: Weight = 1
-    expire_after: Duration | None = None
+    expire_after: Annotated[Duration, BeforeValidator(_has_a_unit)] | None = None
 
 
 class _VolunteerSettings(Strict):
@@ -47,7 +54,7 @@ class _HostSettings(Strict):
     venue: Venue = ""
 
 
-def _changed(model: type[Model], current: Changes, changes: Changes) -> Model:
+def changed_settings(model: type[Model], current: Changes, changes: Changes) -> Model:
     for key in changes.keys() - model.model_fields.keys():
         raise MingaError(f"there is no setting {key!r} here; {suggest(key, model.model_fields)}")
     merged = {key: value for key, value in {**current, **changes}.items() if value is not None}
@@ -75,21 +82,29 @@ async def find_volunteer(connection: Connection, who: str) -> Row[Any]:
     raise NotFoundError(f"no volunteer has the id or email address {who!r}")
 
 
-async def _with_volunteer_id(connection: Connection, changes: Changes) -> Changes:
+async def _allowed(connection: Connection, changes: Changes, caller: Caller) -> Changes:
+    """With a volunteer's id in place of their address."""
+    if not caller.is_admin:
+        priority = changed_settings(Placement, {}, {"priority": changes.get("priority")}).priority
+        check_may_place({**changes, "priority": priority})
     if "@" in str(who := changes.get("volunteer")):
         return {**changes, "volunteer": (await find_volunteer(connection, str(who))).id}
     return changes
 
 
-async def steer_batch(connection: Connection, name: str, changes: Changes) -> Changes:
-    is_it = batches.c.id == await find_batch(connection, name)
+async def steer_batch(
+    connection: Connection, name: str, changes: Changes, caller: Caller
+) -> Changes:
+    is_it = batches.c.id == (await find_batch(connection, name, caller.only_own)).id
     query = select(batches).where(is_it).with_for_update(key_share=True)
     batch = (await connection.execute(query)).one()
     current = _placement(read_terms(batch.terms)) | {
         "weight": batch.weight,
         "expire_after": batch.expire_after,
     }
-    settings = _changed(_BatchSettings, current, await _with_volunteer_id(connection, changes))
+    settings = changed_settings(
+        _BatchSettings, current, await _allowed(connection, changes, caller)
+    )
     own = settings.model_dump(include={"weight", "expire_after"})
     terms = Terms(**settings.model_dump(exclude=set(own)))
     await check_terms(connection, batch.app_id, terms)
@@ -99,10 +114,15 @@ async def steer_batch(connection: Connection, name: str, changes: Changes) -> Ch
 
 
 async def steer_job(
-    connection: Connection, name: str, changes: Changes, limits: Limits, now: datetime
+    connection: Connection,
+    name: str,
+    changes: Changes,
+    caller: Caller,
+    limits: Limits,
+    now: datetime,
 ) -> Changes:
     await share(connection, Lock.RECALL)
-    is_it = jobs.c.id == (await find_job(connection, name)).id
+    is_it = jobs.c.id == (await find_job(connection, name, caller.only_own)).id
     job = (
         await connection.execute(select(jobs).where(is_it).with_for_update(key_share=True))
     ).one()
@@ -115,7 +135,9 @@ async def steer_job(
     )
     text, of_batch, app_id = (await connection.execute(home)).one()
     terms = read_terms(text)
-    settings = _changed(Placement, _placement(terms), await _with_volunteer_id(connection, changes))
+    settings = changed_settings(
+        Placement, _placement(terms), await _allowed(connection, changes, caller)
+    )
     if changes:
         by_hand = [
             key for key in sorted({*terms.by_hand, *changes}) if getattr(settings, key) is not None
@@ -138,7 +160,7 @@ async def steer_job(
 async def steer_volunteer(connection: Connection, who: str, changes: Changes) -> Changes:
     volunteer = await find_volunteer(connection, who)
     current = {"weight": volunteer.weight, "team": volunteer.team}
-    settings = _changed(_VolunteerSettings, current, changes).model_dump()
+    settings = changed_settings(_VolunteerSettings, current, changes).model_dump()
     if settings["team"]:
         team = insert(teams).values(name=settings["team"])
         await connection.execute(team.on_conflict_do_nothing())
@@ -168,7 +190,7 @@ async def steer_preferences(
             current["options"].pop(key.removeprefix("options."), None)
         else:
             current["options"][key.removeprefix("options.")] = str(value)
-    by_venue[venue] = preferences = _changed(type(DEFAULTS), current, plain)
+    by_venue[venue] = preferences = changed_settings(type(DEFAULTS), current, plain)
     known = set(await connection.scalars(select(apps.c.name)))
     for app in set(preferences.apps) - known if "apps" in changes else ():
         raise MingaError(f"there is no app {app!r}; {suggest(app, known)}")
@@ -201,14 +223,14 @@ async def steer_host(
     connection: Connection, host_id: str, changes: Changes, owner_id: int | None = None
 ) -> Changes:
     host = await find_host(connection, host_id, owner_id)
-    settings = _changed(_HostSettings, {"venue": host.venue}, changes).model_dump()
+    settings = changed_settings(_HostSettings, {"venue": host.venue}, changes).model_dump()
     await connection.execute(update(hosts).where(hosts.c.id == host.id).values(settings))
     return settings
 
 
 async def steer_scores(connection: Connection, changes: Changes) -> Changes:
     current = (await connection.execute(select(project.c.scores).with_for_update())).scalar_one()
-    scores = _changed(Scores, current, changes)
+    scores = changed_settings(Scores, current, changes)
     await connection.execute(
         update(project).values(scores=scores.model_dump(exclude_defaults=True))
     )

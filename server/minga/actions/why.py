@@ -4,10 +4,11 @@ import asyncio
 from collections import defaultdict
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import Row, select
 
-from minga.actions.jobs import describe_job, find_job
+from minga.actions.jobs import describe_job
 from minga.db.engine import Connection
 from minga.db.tables import queue
 from minga.dispatch import host_store, task_store
@@ -84,13 +85,17 @@ def _placed_elsewhere(board: Board, host: Host) -> Refusal | None:
 
 
 async def why_job(
-    connection: Connection, links: Links, limits: Limits, name: str, now: datetime
+    connection: Connection, links: Links, limits: Limits, job: Row[Any], now: datetime
 ) -> WhyJob:
-    view = await describe_job(connection, job := await find_job(connection, name))
+    view = await describe_job(connection, job)
     queued = (await connection.execute(select(queue).where(queue.c.job_id == job.id))).first()
     lanes = await lanes_by_id(connection, [queued.lane_id] if queued else [])
     if view.set_aside_for or not (queued and lanes):
         return WhyJob(name=job.name, state=view.state, summary=_story(view))
+    if job.is_paused:
+        return WhyJob(
+            name=job.name, state=view.state, summary="Its batch is paused. Use `minga resume`."
+        )
 
     needs = Needs(job.flops, job.memory, job.disk, job.deadline)
     lane = replace(

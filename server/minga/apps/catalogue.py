@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from minga.apps.manifest import Manifest, VersionKind
+from minga.apps.key_chain import KeyChain
+from minga.apps.manifest import Manifest, Stage, VersionKind
 from minga.apps.plan_classes.compiled import PlanClass
 from minga.protocol.reply import AppFile
 from minga.protocol.resources import Resource
@@ -19,7 +20,8 @@ class Version:
     kind: VersionKind
     api_version: str
     files: list[AppFile]
-    is_beta: bool = False
+    stage: Stage = "live"
+    min_libc: int = 0
     mean_pfc: float | None = None
     """Peak FLOPs spent for each estimated FLOP, once enough hosts have shown it."""
 
@@ -31,13 +33,15 @@ class App:
     size_thresholds: list[float] = field(default_factory=list)
     offered: dict[tuple[str, Resource], list[Version]] = field(default_factory=dict)
     """For each platform and resource, the versions that are not withdrawn, newest first."""
+    has_withdrawn: bool = False
 
     def add(self, version: Version) -> None:
         manifest = self.manifest
-        version.is_beta = version.number in manifest.beta_versions
         # Number 0 stands for volunteers' own programs.
         is_too_old = 0 < version.number < (manifest.min_version or 0)
-        if not is_too_old and version.number not in manifest.deprecated_versions:
+        if is_too_old or version.stage == "deprecated":
+            self.has_withdrawn = True
+        else:
             versions = self.offered.setdefault((version.platform, version.resource), [])
             versions.append(version)
             versions.sort(key=lambda each: -each.number)
@@ -48,3 +52,4 @@ class Catalogue:
     apps: dict[int, App]
     versions: dict[int, Version]
     """Withdrawn ones too, which committed jobs and lost tasks still need."""
+    keys: KeyChain = field(default_factory=KeyChain)

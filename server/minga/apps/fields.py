@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from minga.launcher.launch import wire_name
 from minga.units import DAY, TB, parse_duration, parse_size
 
 MAX_NAME_BYTES = 200
@@ -49,9 +50,14 @@ def check_open_name(name: str) -> str:
     return name
 
 
+def _file_or_folder(name: str) -> str:
+    check_open_name(wire_name(name))
+    return name
+
+
 def check_distinct(open_names: list[str]) -> None:
     """Letter case aside, as on Windows and macOS."""
-    for name, count in Counter(name.lower() for name in open_names).items():
+    for name, count in Counter(name.lower().rstrip("/") for name in open_names).items():
         if count > 1:
             raise ValueError(
                 f"two of the app's files, inputs and outputs are named {name!r}; rename one, or "
@@ -78,6 +84,8 @@ VersionNumber = Annotated[Id, BeforeValidator(_version)]
 Name = Annotated[str, AfterValidator(_name)]
 Label = Annotated[str, AfterValidator(check_label)]
 OpenName = Annotated[str, AfterValidator(check_open_name)]
+FileOrFolder = Annotated[str, AfterValidator(_file_or_folder)]
+"""A folder's name ends in a slash."""
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Signature = Annotated[str, Field(pattern=r"^([0-9a-f]{64}\n){4}\.$")]
 Size = Annotated[float, Field(le=1024 * TB), BeforeValidator(parse_size), AfterValidator(_size)]
@@ -86,3 +94,10 @@ Duration = Annotated[float, Field(ge=1, le=366 * DAY), BeforeValidator(parse_dur
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class View(BaseModel):
+    """What the API answers with."""
+
+    # Most commands use few of these, and building them all would slow their start.
+    model_config = ConfigDict(defer_build=True)

@@ -1,8 +1,5 @@
 """Reads and signs an app folder: `app.toml` and `<version>/<platform>[__<plan class>]/<files>`."""
 
-import json
-import mmap
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,24 +7,22 @@ from pydantic import ValidationError
 
 from minga.apps import platforms
 from minga.apps.fields import check_open_name, version_number
+from minga.apps.layouts import lay_out
 from minga.apps.manifest import (
     Manifest,
     Publication,
     ServerCode,
     VersionFile,
-    VersionKind,
     VersionSpec,
 )
-from minga.apps.program_files import check_startable, files_in, is_litter
+from minga.apps.program_files import files_in, is_executable, is_litter
 from minga.apps.server_code import CODE_FOLDER, pack
 from minga.apps.signing import SigningKey
 from minga.errors import MingaError, describe
 from minga.files.blobs import blob_of
-from minga.launcher import launch
 from minga.settings import read_toml
 
 MANIFEST_FILE = "app.toml"
-_API_VERSION = re.compile(rb"API_VERSION_([0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4})")
 
 Contents = dict[str, Path | bytes]
 """What must be uploaded, by SHA-256."""
@@ -89,81 +84,34 @@ def _version_folders(folder: Path) -> Iterator[tuple[int, Path]]:
 def _read_version(
     number: int, folder: Path, manifest: Manifest, key: SigningKey, contents: Contents
 ) -> Iterator[VersionSpec]:
-    def signed(name: str, content: Path | bytes, *, runs: bool, is_main: bool) -> VersionFile:
-        blob = blob_of(content)
-        contents[blob.sha256] = content
-        return VersionFile(
-            open_name=name,
-            sha256=blob.sha256,
-            signature=key.sign(blob.md5),
-            is_executable=runs,
-            is_main=is_main,
-        )
-
     platform, _, plan_class = folder.name.partition("__")
-    paths = files_in(folder)
+    names, paths = platforms.expand(platform), files_in(folder)
     try:
         for name in paths:
             check_open_name(name)
     except ValueError as error:
         raise MingaError(f"{folder}: {error}") from None
-    program = _main_program(folder, paths, manifest.main)
-    api_version = _inspect_program(paths[program])
-    if api_version:
-        kind = VersionKind.BOINC_API
-    else:
-        kind = VersionKind.LAUNCHED if platforms.runs_launcher(platform) else VersionKind.BARE
-    is_launched = kind is VersionKind.LAUNCHED
-
-    files = [
-        signed(
-            name,
-            path,
-            runs=name == program or _is_executable(path),
-            is_main=name == program and not is_launched,
+    layout, files = lay_out(folder, paths, manifest), []
+    for name, content in layout.files.items():
+        contents[(blob := blob_of(content)).sha256] = content
+        files.append(
+            VersionFile(
+                open_name=name,
+                sha256=blob.sha256,
+                signature=key.sign(blob.md5),
+                is_executable=name in layout.programs or is_executable(content),
+                is_main=name == layout.programs[0],
+                is_copied=name != layout.programs[0] and name not in layout.linked,
+                is_generated=name not in paths,
+            )
         )
-        for name, path in paths.items()
-    ]
-    if is_launched:
-        api_version = launch.API_VERSION
-        recipe = json.dumps({"program": program}).encode()
-        files.append(signed(launch.RECIPE_FILE, recipe, runs=False, is_main=False))
-        files.append(signed(launch.OWN_NAME, Path(launch.__file__), runs=True, is_main=True))
-    for name in platforms.expand(platform):
+    for name in names:
         yield VersionSpec(
             number=number,
             platform=name,
             plan_class=plan_class,
-            kind=kind,
-            api_version=api_version,
+            kind=layout.kind,
+            api_version=layout.api_version,
+            min_libc=layout.min_libc,
             files=files,
         )
-
-
-def _is_executable(path: Path) -> bool:
-    return bool(path.stat().st_mode & 0o100) or path.suffix.lower() == ".exe"
-
-
-def _main_program(folder: Path, paths: dict[str, Path], named: str | None) -> str:
-    if not paths:
-        raise MingaError(f"{folder} is empty; put the program in it")
-    if named:
-        candidates = [name for name in paths if name in (named, f"{named}.exe")]
-    else:
-        candidates = [
-            name for name, path in paths.items() if len(paths) == 1 or _is_executable(path)
-        ]
-    if len(candidates) != 1:
-        raise MingaError(
-            f"cannot tell which file in {folder} is the program; set main in {MANIFEST_FILE} to "
-            f"one of {', '.join(list(paths)[:10])}"
-        )
-    return candidates[0]
-
-
-def _inspect_program(path: Path) -> str:
-    """The version of BOINC's library that the program links, if any."""
-    check_startable(path)
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        match = _API_VERSION.search(content)
-        return match[1].decode() if match else ""

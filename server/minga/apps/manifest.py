@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from minga.apps.fields import (
     Duration,
+    FileOrFolder,
     Id,
     Name,
     OpenName,
@@ -20,6 +21,7 @@ from minga.apps.fields import (
     check_distinct,
 )
 from minga.apps.hook_settings import Delivery, Generator, Validator
+from minga.protocol.command_line import PASS_THROUGH, Oddness
 from minga.protocol.resources import Resource
 from minga.settings import InProgressLimits
 from minga.units import DAY, GB, HOUR, MB, split_list
@@ -27,6 +29,10 @@ from minga.units import DAY, GB, HOUR, MB, split_list
 MAX_CREDIT = 73_000_000
 """For one task: a year at 1 TFLOPS."""
 
+EnvName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,99}$")]
+EnvValue = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
+Flops = Annotated[float, Field(ge=1, le=1e24)]
+Stage = Literal["live", "beta", "deprecated"]
 CreditMode = Literal["pfc", "runtime", "fixed", "none"]
 
 
@@ -44,7 +50,7 @@ class Placement(Strict):
 
 
 class JobSettings(Placement):
-    flops: float = Field(1e13, ge=1, le=1e24)
+    flops: Flops = 1e13
     memory: Size = 200 * MB
     disk: Size = 1 * GB
     deadline: Duration = 3 * DAY
@@ -55,21 +61,25 @@ class JobSettings(Placement):
 
 class Manifest(Strict):
     name: Name
-    inputs: list[OpenName] = Field(["in"], max_length=100)
-    outputs: list[OpenName] = Field(["out"], max_length=100)
+    inputs: list[FileOrFolder] = Field(["in"], max_length=100)
+    outputs: list[FileOrFolder] = Field(["out"], max_length=100)
     optional_outputs: list[str] = Field([])
     main: str | None = None
+    stdin: str | None = None
+    stdout: str | None = None
+    env: dict[EnvName, EnvValue] = Field({}, max_length=100)
+    checkpoint: str = Field(
+        "checkpoint", pattern=r"^[\w*?+=@-]+([./][\w*?+=@-]+)*$", max_length=120
+    )
     quorum: int = Field(2, ge=1, le=10)
     adaptive_replication: bool = False
-    validator: Validator = Validator()
+    validator: Validator = Field(default_factory=Validator)
     delivery: Delivery | None = None
     generator: Generator | None = None
     credit: CreditMode = "pfc"
     fraction_done_exact: bool = False
     weight: Weight = 1
     beta: bool = False
-    beta_versions: list[VersionNumber] = Field([])
-    deprecated_versions: list[VersionNumber] = Field([])
     min_version: VersionNumber | None = None
     homogeneous_redundancy: Literal["off", "coarse", "fine"] = "off"
     homogeneous_version: bool = False
@@ -79,13 +89,15 @@ class Manifest(Strict):
     size_classes: int = Field(1, ge=1, le=10)
     sticky: list[str] = Field([])
     non_cpu_intensive: bool = False
-    limits: InProgressLimits = InProgressLimits()
-    job: JobSettings = JobSettings()
+    limits: InProgressLimits = Field(default_factory=InProgressLimits)
+    job: JobSettings = Field(default_factory=JobSettings)
 
     @model_validator(mode="after")
     def _has_sound_names(self) -> Self:
         check_distinct(self.inputs + self.outputs)
         for key, names, among in (
+            ("stdin", filter(None, [self.stdin]), "inputs"),
+            ("stdout", filter(None, [self.stdout]), "outputs"),
             ("sticky", self.sticky, "inputs"),
             ("optional_outputs", self.optional_outputs, "outputs"),
             ("validator.ignore", self.validator.ignore, "outputs"),
@@ -98,6 +110,11 @@ class Manifest(Strict):
     def _is_consistent(self) -> Self:
         if (self.credit == "fixed") != (self.job.credit is not None):
             raise ValueError('credit = "fixed" and an amount of credit under [job] go together')
+        if f"{self.stdin} {self.stdout} ".count("/ "):
+            raise ValueError("stdin and stdout must be files, not folders")
+        compares = self.validator.kind in ("bitwise", "gzip", "numeric")
+        if compares and self.outputs and set(self.outputs) <= set(self.validator.ignore):
+            raise ValueError('the validator ignores every output; if that is meant, use "trivial"')
         if self.adaptive_replication and self.quorum < 2:
             raise ValueError("adaptive_replication needs a quorum of 2 or more to check hosts with")
         return self
@@ -119,7 +136,23 @@ class VersionKind(StrEnum):
     BOINC_API = "boinc_api"
     """A program that links BOINC's library."""
     BARE = "bare"
-    """A plain program on a platform that the launcher does not run on."""
+    """A plain program that minds BOINC's finish file itself, where the launcher does not run."""
+    WRAPPED = "wrapped"
+    """Started by BOINC's `wrapper`."""
+    CONTAINED = "contained"
+    """Started by BOINC's `docker_wrapper`."""
+
+
+def oddest_arguments(kind: VersionKind, platform: str) -> Oddness:
+    """That reach such a program exactly."""
+    if kind in (VersionKind.WRAPPED, VersionKind.CONTAINED):
+        return Oddness.PLAIN
+    return Oddness.PORTABLE if platform.startswith("windows") else Oddness.UNIX_ONLY
+
+
+def leading_words(kind: VersionKind, threads: int) -> str:
+    """What goes before a job's arguments."""
+    return f"--nthreads {threads} {PASS_THROUGH} " if kind is VersionKind.WRAPPED else ""
 
 
 class VersionFile(Strict):
@@ -128,6 +161,9 @@ class VersionFile(Strict):
     signature: Signature
     is_executable: bool
     is_main: bool
+    is_copied: bool = False
+    is_generated: bool = False
+    """Minga wrote it from the app's settings."""
 
 
 class VersionSpec(Strict):
@@ -136,6 +172,7 @@ class VersionSpec(Strict):
     plan_class: Name | Literal[""]
     kind: VersionKind
     api_version: str = Field(pattern=r"^([0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4})?$")
+    min_libc: int = Field(0, ge=0, le=10_000)
     files: list[VersionFile] = Field(min_length=1, max_length=1000)
 
     @model_validator(mode="after")
@@ -143,6 +180,10 @@ class VersionSpec(Strict):
         if sum(file.is_main and file.is_executable for file in self.files) != 1:
             raise ValueError("a version needs exactly one executable main program")
         return self
+
+    @property
+    def line(self) -> tuple[str, str]:
+        return self.platform, self.plan_class
 
     @property
     def label(self) -> str:
@@ -164,6 +205,8 @@ class ServerCode(Strict):
 class Publication(Strict):
     manifest: Manifest
     code: ServerCode | None = None
+    stage: Stage = "live"
+    """Of the versions that are new."""
     versions: list[VersionSpec] = Field(min_length=1, max_length=1000)
 
     @model_validator(mode="after")

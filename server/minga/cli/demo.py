@@ -9,10 +9,10 @@ from threading import Event
 
 from minga.actions.init import create_project
 from minga.bundle import EXAMPLES
-from minga.cli.output import progress_bar
 from minga.cli.roles import Role
 from minga.cli.supervisor import WATCH_INTERVAL, serving, stop_on_signals
 from minga.sdk.batch import Batch
+from minga.sdk.progress import progress_display
 from minga.sdk.project import Project
 from minga.sdk.tables import jobs_in_table
 from minga.settings import ProjectFolder
@@ -64,20 +64,23 @@ def run_demo(port: int, *, stay: bool) -> None:
 
 def _compute(project: Project, batch: Batch, url: str, stop: Event) -> None:
     go_home = Event()
-    with ThreadPoolExecutor(VOLUNTEERS) as pool, progress_bar() as progress:
+    with ThreadPoolExecutor(VOLUNTEERS) as pool, progress_display() as show:
         working = [pool.submit(volunteer, url, n + 1, go_home) for n in range(VOLUNTEERS)]
-        bar, seen = progress.add_task("jobs", total=batch.added), 0
+        seen = 0
         try:
-            while seen < batch.added and not stop.wait(0.2):
+            for status in batch.watch(progress=False):
                 for finished in filter(lambda future: future.done(), working):
                     finished.result()
                 for job in batch.ended(after=seen):
-                    seen += 1
-                    credit = max(
-                        task.credit for task in project.job(f"{batch.name}/{job.name}").tasks
+                    seen = job.rank
+                    tasks = project.job(f"{batch.name}/{job.name}").tasks
+                    answer, credit = (
+                        job.output("out").read_text().strip(),
+                        max(t.credit for t in tasks),
                     )
-                    answer = job.output("out").read_text().strip()
                     print(f"validated  {job.name}: {answer} ({credit:.3f} credit each)")
-                    progress.advance(bar)
+                show(status.batches[0], [])
+                if stop.is_set():
+                    break
         finally:
             go_home.set()

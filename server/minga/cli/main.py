@@ -1,30 +1,44 @@
 """The `minga` command: its subcommands, and how it fails."""
 
 import sys
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from minga.cli import reports, results, server, steering, work
+from minga.cli import (
+    access,
+    apps,
+    batches,
+    hosts,
+    jobs,
+    reports,
+    results,
+    server,
+    steering,
+    submitting,
+)
 from minga.errors import MingaError
 
 cli = typer.Typer(
     help="A volunteer-computing project server for stock BOINC clients.",
     no_args_is_help=True,
     rich_markup_mode=None,
-    add_completion=False,
     pretty_exceptions_enable=False,
 )
-cli.add_typer(server.commands)
-cli.add_typer(work.commands)
-cli.add_typer(steering.commands)
-cli.add_typer(results.commands)
+for _module in (server, submitting, batches, jobs, steering, results):
+    cli.add_typer(_module.commands)
+cli.add_typer(apps.commands, name="app")
+cli.add_typer(apps.key_commands, name="key")
+cli.add_typer(hosts.commands, name="host")
+cli.add_typer(access.submitter_commands, name="submitter")
+cli.add_typer(access.token_commands, name="token")
 cli.add_typer(reports.commands, name="report")
 
 
 def _show_version(is_asked: bool) -> None:
     if is_asked:
+        from importlib.metadata import version
+
         print(f"minga {version('minga')}")
         raise typer.Exit
 

@@ -1,28 +1,22 @@
 """How commands print."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Annotated
 
 import typer
 from pydantic_core import to_jsonable_python
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from minga.errors import MingaError
+from minga.units import harmless
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_STDERR_LINES = 10
 
 
 def print_json(value: object) -> None:
     print(json.dumps(to_jsonable_python(value), indent=2))
-
-
-def harmless(text: str) -> str:
-    """Volunteers' text must not steer the terminal."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def local_time(moment: datetime | None) -> str:
@@ -38,15 +32,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         )
 
 
-@contextmanager
-def progress_bar() -> Iterator[Progress]:
-    label = TextColumn("{task.description}", markup=False)
-    columns = (label, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    console = Console(stderr=True)
-    with Progress(*columns, console=console, redirect_stdout=Console().is_terminal) as progress:
-        yield progress
-
-
 def settings_from(pairs: Iterable[str]) -> dict[str, str | None]:
     """Read KEY=VALUE words. An empty value clears the setting."""
     settings = {}
@@ -54,5 +39,12 @@ def settings_from(pairs: Iterable[str]) -> dict[str, str | None]:
         key, has_sign, value = pair.partition("=")
         if not has_sign:
             raise MingaError(f"{pair!r} is not KEY=VALUE; write it with no blanks around the =")
+        if key.strip() in settings:
+            raise MingaError(f"{key.strip()} is given twice")
         settings[key.strip()] = value.strip() or None
     return settings
+
+
+def print_stderr(title: str, stderr: str) -> None:
+    ending = stderr.splitlines()[-_STDERR_LINES:]
+    print(harmless("\n  ".join([title, *ending])))

@@ -1,4 +1,4 @@
-"""The commands about trust, retention and the duties."""
+"""The commands about trust, backlogs and the duties."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from minga.cli.output import Json, harmless, local_time, print_json, print_table
+from minga.cli.output import Json, local_time, print_json, print_table
 from minga.sdk.project import Project
-from minga.units import counted, show_duration
+from minga.units import counted, harmless, show_duration
 
 commands = typer.Typer()
 recall_commands = typer.Typer(
@@ -71,16 +71,6 @@ def lift(recall_id: int) -> None:
     """Send work to what was recalled again. Its earlier tasks stay distrusted."""
     Project().lift_recall(recall_id)
     print(f"Lifted the recall {recall_id}")
-
-
-@commands.command()
-def retire(batch: str, as_json: Json = False) -> None:
-    """Delete an ended batch's jobs, inputs and outputs for good. Fetch them first."""
-    count = Project().batch(batch).retire()
-    if as_json:
-        print_json({"retired": count})
-    else:
-        print(f"Retired {batch}. Its {counted(count, 'job')} will be deleted; its totals stay.")
 
 
 @commands.command()

@@ -13,8 +13,6 @@ import typer
 from minga.cli.output import Json, print_json
 from minga.cli.roles import Role
 from minga.errors import MingaError, suggest
-from minga.logs import configure_logs, log
-from minga.settings import ProjectFolder
 
 commands = typer.Typer()
 
@@ -55,6 +53,8 @@ def up(
 ) -> None:
     """Migrate the database and serve, until Ctrl-C."""
     from minga.cli.supervisor import WATCH_INTERVAL, serving, stop_on_signals
+    from minga.logs import configure_logs, log
+    from minga.settings import ProjectFolder
 
     configure_logs()
     folder, stop = ProjectFolder.find(), stop_on_signals()
@@ -76,6 +76,8 @@ def run(
     from minga.db.engine import Engine
     from minga.duties.catalogue import DUTIES
     from minga.duties.loop import run_now
+    from minga.logs import configure_logs
+    from minga.settings import ProjectFolder
 
     for duty in set(duties) - DUTIES.keys():
         raise MingaError(f"there is no duty {duty!r}; {suggest(duty, DUTIES)}")
@@ -99,6 +101,7 @@ def check(as_json: Json = False) -> None:
     from minga.actions.check import check as audit
     from minga.cli.database import with_database
     from minga.files.blobs import BlobStore
+    from minga.settings import ProjectFolder
 
     folder = ProjectFolder.find()
     findings = with_database(folder, lambda engine: audit(engine, BlobStore(folder.files)))
@@ -121,6 +124,7 @@ def demo(
 ) -> None:
     """Run a throw-away project with an example app and simulated volunteers."""
     from minga.cli.demo import run_demo
+    from minga.logs import configure_logs
 
     configure_logs()
     run_demo(port, stay=stay)

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 import typer
 
-from minga.cli.output import Json, harmless, local_time, print_json, print_table, settings_from
+from minga.cli.output import Json, local_time, print_json, print_table, settings_from
 from minga.errors import MingaError
 from minga.jobs.views import Reason
 from minga.protocol.resources import LABELS, Resource
 from minga.sdk.project import Project
-from minga.units import counted
+from minga.units import counted, harmless, show_duration
 
 commands = typer.Typer()
 class_commands = typer.Typer(help="Load and list plan classes.", no_args_is_help=True)
@@ -38,6 +38,8 @@ def change(
     settings = Project().set(subject, name, settings_from(pairs), venue=venue)
     if as_json:
         return print_json(settings)
+    if seconds := settings.get("expire_after"):
+        settings["expire_after"] = show_duration(seconds)
     options = {f"options.{key}": value for key, value in settings.pop("options", {}).items()}
     for key, value in (settings | options).items():
         print(harmless(f"{key} = {_plain(value)}"))
@@ -52,18 +54,6 @@ def _plain(value: object) -> str:
     if isinstance(value, float):
         return f"{value:g}"
     return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
-
-
-@commands.command()
-def cancel(batch: str, as_json: Json = False) -> None:
-    """Stop a batch. Jobs that are done keep their results, and hosts abort the rest."""
-    if "/" in batch:
-        raise MingaError("cancel takes a whole batch, not one job")
-    count = Project().batch(batch).cancel()
-    if as_json:
-        print_json({"cancelled": count})
-    else:
-        print(f"Cancelled {counted(count, 'job')}. Nothing more of {batch} will be sent.")
 
 
 @commands.command()
@@ -145,6 +135,8 @@ def why_credit(
         )
     for task in tasks:
         steps = task.grant.explanation if task.grant else ["Only valid tasks earn credit."]
+        if task.grant and task.state != "valid":
+            steps = ["It was valid until a recall, and credit that was granted stays.", *steps]
         print(
             f"{task.name} is {task.state}, and has {task.credit:,.6g} credit.", *steps, sep="\n  "
         )

@@ -50,11 +50,13 @@ class Effort:
 
     @property
     def lacks_benchmark(self) -> bool:
-        return self.peak_flops == UNMEASURED_BENCHMARK
+        return not self.gpus and self.peak_flops / UNMEASURED_BENCHMARK in (1, self.cpus)
 
     @property
     def speed(self) -> float:
-        return ASSUMED_BENCHMARK if self.lacks_benchmark else self.peak_flops
+        return self.peak_flops * (
+            ASSUMED_BENCHMARK / UNMEASURED_BENCHMARK if self.lacks_benchmark else 1
+        )
 
     @property
     def device_speed(self) -> float:
@@ -97,7 +99,10 @@ class Claim(NamedTuple):
     cap: Cap | None = None
 
 
-def claim(effort: Effort, size: Size, version: VersionStats, host: Average, norm: Norm) -> Claim:
+def claim(
+    effort: Effort, size: Size, version: VersionStats, record: TrackRecord, norm: Norm
+) -> Claim:
+    host = record.pfc
     raw, knows_host = effort.raw_pfc, host.samples >= MIN_HOST_SAMPLES
     version_scale = host_scale = 1.0
     is_scaled = False
@@ -119,9 +124,11 @@ def claim(effort: Effort, size: Size, version: VersionStats, host: Average, norm
     ceiling, cap = flops, None
     if effort.lacks_benchmark:
         ceiling, cap = anchor or flops, Cap.NO_BENCHMARK
-    elif version.peak.samples and not knows_host and not (version.is_anonymous and norm.pfc):
-        # Beyond the going rate only time counts, until the host has shown its speed.
-        at_usual_speed = flops * version.peak.mean / effort.device_speed
+    elif (
+        usual := record.peak if knows_host or (version.is_anonymous and norm.pfc) else version.peak
+    ).samples:
+        # Beyond the going rate only time counts, until the host has shown that it has that speed.
+        at_usual_speed = flops * usual.mean / effort.device_speed
         ceiling, cap = max(at_usual_speed, anchor or 0), Cap.UNPROVEN_SPEED
     is_capped = ceiling < flops * (1 - 1e-9)
     return Claim(
@@ -156,6 +163,7 @@ def learn(effort: Effort, size: Size, version: VersionStats, record: TrackRecord
         return
     sample = effort.raw_pfc / size.flops
     record.pfc = record.pfc.add(sample, FOR_HOST)
+    record.peak = record.peak.add(effort.device_speed, FOR_HOST)
     is_incredible = effort.device_speed > MAX_SCALE * version.peak.mean
     if is_incredible and version.peak.samples >= MIN_VERSION_SAMPLES:
         return

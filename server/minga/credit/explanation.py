@@ -6,8 +6,8 @@ from minga.units import show_duration, show_flops
 
 _CAPS = {
     Cap.NO_BENCHMARK: "Its host has run no benchmark, so the claim is held to the going rate.",
-    Cap.UNPROVEN_SPEED: "Its host has yet to show its speed, so beyond the going rate the claim "
-    "counts at the version's usual speed.",
+    Cap.UNPROVEN_SPEED: "Its host has yet to show this speed, so beyond the going rate the claim "
+    "counts at the usual speed.",
 }
 _BASES = {
     "fixed": "The app gives a fixed amount for this job.",

@@ -26,6 +26,7 @@ class Work(NamedTuple):
     version_id: int
     effort: Effort
     was_checked: bool = True
+    did_start: bool = True
 
 
 class Award(NamedTuple):
@@ -103,7 +104,7 @@ async def settle(
             earnings.add([(CreditOwner.VERSION, work.version_id)], done, effort.turnaround)
     # Last, so that no valid task in the same pass hides a failure from adaptive replication.
     for work in failures:
-        records[work.host_id, work.version_id].note_failure(base_quota)
+        records[work.host_id, work.version_id].note_failure(base_quota, did_start=work.did_start)
 
     await connection.execute(_GRANT, _GRANTS.bind(grants) | {"now": now})
     await statistics.save(connection, lists, records)

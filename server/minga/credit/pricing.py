@@ -56,7 +56,7 @@ class PriceList:
         key, norm = rate_key(batch_id, flops), self.norm
         size = self._size(key, flops)
         made = [
-            claims.claim(effort, size, self.versions[version_id], record.pfc, norm)
+            claims.claim(effort, size, self.versions[version_id], record, norm)
             for effort, version_id, record in tasks
         ]
         anchor = claims.anchor_for(made, size)

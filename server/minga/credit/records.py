@@ -17,14 +17,19 @@ class TrackRecord:
     """Seconds spent for each estimated FLOP."""
     quota_change: int = 0
     valid_streak: int = 0
+    start_failures: int = 0
+    peak: Average = NO_SAMPLES
+    """The speed that it has claimed for one device."""
 
     def note_valid(self, base_quota: int, *, was_checked: bool = True) -> None:
         quota = daily_quota(base_quota, self.quota_change)
         grown = min(2 * quota, base_quota) if quota < base_quota else quota + 1
         self.quota_change = grown - base_quota if base_quota else 0
         self.valid_streak += was_checked
+        self.start_failures = 0
 
-    def note_failure(self, base_quota: int) -> None:
+    def note_failure(self, base_quota: int, *, did_start: bool = True) -> None:
+        self.start_failures += not did_start
         quota = min(daily_quota(base_quota, self.quota_change), base_quota)
         self.quota_change = max(1, quota - 1) - base_quota if base_quota else 0
         self.valid_streak = 0

@@ -14,9 +14,7 @@ from minga.protocol.resources import ANONYMOUS_PLATFORM
 _CURRENT_VERSIONS = text(f"""
     SELECT DISTINCT ON (app_id, platform, plan_class)
         app_id, id, resource <> 'cpu', pfc_samples, pfc_mean
-    FROM versions WHERE platform <> '{ANONYMOUS_PLATFORM}' AND NOT (
-        SELECT manifest -> 'deprecated_versions' @> to_jsonb(number) FROM apps WHERE id = app_id
-    )
+    FROM versions WHERE platform <> '{ANONYMOUS_PLATFORM}' AND stage <> 'deprecated'
     ORDER BY app_id, platform, plan_class, number DESC
 """)
 

@@ -33,7 +33,7 @@ _RATES = text(f"""
 """)
 _RECORDS = text("""
     SELECT host_id, version_id, pfc_samples, pfc_mean, pace_samples, pace_mean,
-        quota_change, valid_streak
+        quota_change, valid_streak, start_failures, peak_samples, peak_mean
     FROM track_records WHERE host_id = ANY(:ids)
 """)
 _STATS = Rows(
@@ -48,7 +48,8 @@ _NEW_RATES = Rows(
 _NEW_RECORDS = Rows(
     "record",
     """host_id integer, version_id integer, pfc_samples bigint, pfc_mean float8,
-    pace_samples bigint, pace_mean float8, quota_change integer, valid_streak integer""",
+    pace_samples bigint, pace_mean float8, quota_change integer, valid_streak integer,
+    start_failures integer, peak_samples bigint, peak_mean float8""",
 )
 _SAVE = text(f"""
     WITH stats AS (
@@ -62,11 +63,7 @@ _SAVE = text(f"""
         SET rate_samples = excluded.rate_samples, rate_mean = excluded.rate_mean
     )
     INSERT INTO track_records ({_NEW_RECORDS.columns}) SELECT * FROM {_NEW_RECORDS}
-    ON CONFLICT (host_id, version_id) DO UPDATE SET
-        (pfc_samples, pfc_mean, pace_samples, pace_mean, quota_change, valid_streak) = (
-            excluded.pfc_samples, excluded.pfc_mean, excluded.pace_samples, excluded.pace_mean,
-            excluded.quota_change, excluded.valid_streak
-        )
+    ON CONFLICT (host_id, version_id) DO UPDATE SET {_NEW_RECORDS.from_excluded()}
 """)
 
 
@@ -96,7 +93,9 @@ async def load_records(connection: Connection, keys: Collection[tuple[int, int]]
     rows = await connection.execute(_RECORDS, {"ids": list({host for host, _ in keys})})
     for row in rows.all():
         if (key := (row[0], row[1])) in records:
-            records[key] = TrackRecord(Average(*row[2:4]), Average(*row[4:6]), *row[6:])
+            records[key] = TrackRecord(
+                Average(*row[2:4]), Average(*row[4:6]), row[6], row[7], row[8], Average(*row[9:])
+            )
     return records
 
 
@@ -111,7 +110,15 @@ async def save(connection: Connection, lists: Mapping[int, PriceList], records: 
         _STATS.bind((v.id, *v.pfc, *v.cost, *v.peak) for v in versions)
         | _NEW_RATES.bind(rates)
         | _NEW_RECORDS.bind(
-            (*key, *record.pfc, *record.pace, record.quota_change, record.valid_streak)
+            (
+                *key,
+                *record.pfc,
+                *record.pace,
+                record.quota_change,
+                record.valid_streak,
+                record.start_failures,
+                *record.peak,
+            )
             for key, record in records.items()
         ),
     )

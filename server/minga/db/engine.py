@@ -1,6 +1,6 @@
 """Connections to a project's database."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any, TypeAlias
@@ -89,6 +89,14 @@ async def open_engine(
         yield engine
     finally:
         await engine.dispose()
+
+
+async def copy_rows(
+    connection: Connection, table: str, columns: Sequence[str], rows: Iterable[Sequence[object]]
+) -> None:
+    """COPY, in a transaction that has begun. It raises asyncpg's own errors."""
+    driver: Any = (await connection.get_raw_connection()).driver_connection
+    await driver.copy_records_to_table(table, columns=columns, records=rows)
 
 
 def is_outage(error: BaseException) -> bool:

@@ -1,4 +1,4 @@
-"""The keys that every process of a project shares."""
+"""The secret that every process of a project shares."""
 
 import secrets
 from dataclasses import dataclass
@@ -13,12 +13,11 @@ from minga.errors import MingaError
 @dataclass(frozen=True)
 class Identity:
     secret: bytes
-    code_sign_key: str
 
 
 async def find_identity(connection: Connection) -> Identity | None:
     row = (await connection.execute(select(project))).first()
-    return Identity(bytes.fromhex(row.secret), row.code_sign_key) if row else None
+    return Identity(bytes.fromhex(row.secret)) if row else None
 
 
 async def load_identity(engine: Engine) -> Identity:

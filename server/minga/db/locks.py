@@ -23,6 +23,8 @@ class Lock(IntEnum):
     VALIDATION = 8
     DELIVERY = 9
     GENERATION = 10
+    QUOTA = 11
+    STORAGE = 12
 
 
 _ACQUIRE = text("SELECT pg_advisory_xact_lock(:kind, :subject)")

@@ -20,6 +20,10 @@ class Rows:
     def __str__(self) -> str:
         return self._sql
 
+    def from_excluded(self) -> str:
+        """For ON CONFLICT DO UPDATE SET."""
+        return ", ".join(f"{name} = excluded.{name}" for name in self.columns.split(", "))
+
     def bind(self, rows: Iterable[Sequence[object]]) -> dict[str, Any]:
         columns = list(zip(*rows, strict=True)) or [()] * len(self._parameters)
         return dict(zip(self._parameters, columns, strict=True))

@@ -23,6 +23,8 @@ class TaskState(StrEnum):
     ERROR = "error"
     INCOMPLETE = "incomplete"
     """Reported as a success, without all of its outputs."""
+    UNSTARTED = "unstarted"
+    """The host lacks something that the program needs, which is no fault of the job."""
     REJECTED = "rejected"
     """The validator found it unsound by itself."""
     RECALLED = "recalled"

@@ -97,6 +97,7 @@ project = Table(
     _key("is_the_one", Boolean),
     _required("secret", Text, comment="Signs upload tickets and download addresses"),
     _required("code_sign_key", Text, comment="The public half, as clients hold it"),
+    _required("retired_keys", JSONB, default="'[]'", comment="Each, and its signature of the next"),
     _required("scores", JSONB, default="'{}'", comment="The score weights that an admin has set"),
     Column("cpu_flops_cap", Double, comment="From the census: the most that a core is believed"),
     CheckConstraint("is_the_one", name="one_project"),
@@ -110,6 +111,7 @@ files = Table(
     _required("md5", Text),
     _required("size", BigInteger),
     Column("content", LargeBinary, comment="Of a small file. Any other is in the blob store"),
+    Column("url", Text, comment="Of a remote input, which the server never has"),
     _created_at(),
 )
 
@@ -151,11 +153,33 @@ volunteers = Table(
     Index("volunteers_by_signup", "signup_network", "created_at"),
 )
 
+submitters = Table(
+    "submitters",
+    metadata,
+    _key("volunteer_id", ForeignKey("volunteers.id")),
+    _required("app_ids", ARRAY(Integer), comment="The apps that they may use"),
+    Column("max_jobs", BigInteger, comment="Open at once"),
+    Column("max_storage", Double, comment="Of inputs"),
+)
+
+file_senders = Table(
+    "file_senders",
+    metadata,
+    _key("file_id", ForeignKey("files.id", ondelete="CASCADE")),
+    _key("volunteer_id", Integer),
+    Index("file_senders_by_volunteer", "volunteer_id"),
+    comment="A submitter may use only files that they have sent, whoever else has",
+)
+
 tokens = Table(
     "tokens",
     metadata,
-    _key("sha256", Text),
+    _id(),
+    _required("sha256", Text, unique=True),
     _required("volunteer_id", ForeignKey("volunteers.id")),
+    _required("name", Text),
+    _required("scope", Text, comment="read, submit or admin"),
+    Column("expires_at", Moment),
     _created_at(),
 )
 
@@ -235,7 +259,9 @@ versions = Table(
     _required("platform", Text, comment="'anonymous' stands for volunteers' own programs"),
     _required("plan_class", Text),
     _required("resource", _enum(Resource, "resource")),
-    _required("kind", Text, comment="launched, boinc_api or bare"),
+    _required("kind", Text, comment="How it is started"),
+    _required("stage", Text, default="'live'", comment="live, beta or deprecated"),
+    _required("min_libc", Integer, default="0", comment="2.34 is 234"),
     _required("api_version", Text),
     *_average("pfc"),
     *_average("cost"),
@@ -254,6 +280,7 @@ version_files = Table(
     _required("signature", Text),
     _required("is_executable", Boolean),
     _required("is_main", Boolean),
+    _required("is_copied", Boolean, comment="Into the slot, in place of a link"),
     Index("version_files_by_file", "file_id"),
 )
 
@@ -269,6 +296,7 @@ batches = Table(
     _required("optional_outputs", ARRAY(Text)),
     _required("quorum", SmallInteger),
     _required("is_broadcast", Boolean),
+    _required("is_paused", Boolean, default="false"),
     _required("is_cancelled", Boolean, default="false", comment="No generator adds to it"),
     _required("weight", Double, default="1"),
     _required("terms", Text, default="'{}'", comment="JSON. These override those of its lanes"),
@@ -284,6 +312,16 @@ batches = Table(
     Column("retired_at", Moment),
     _created_at(),
     CheckConstraint("done + failed + cancelled <= total", name="jobs_end_once"),
+)
+
+submissions = Table(
+    "submissions",
+    metadata,
+    _key("owner_id", ForeignKey("volunteers.id")),
+    _key("key", Text),
+    _required("batch_id", ForeignKey("batches.id")),
+    *(_required(name, BigInteger) for name in ("jobs", "first_job_id", "last_job_id")),
+    comment="A submission that is repeated under its key adds nothing",
 )
 
 inputs = Table(
@@ -577,6 +615,8 @@ track_records = Table(
     _key("version_id", ForeignKey("versions.id")),
     *_average("pfc"),
     *_average("pace"),
+    *_average("peak"),
+    _required("start_failures", Integer, default="0", comment="In a row"),
     _required("quota_change", Integer, comment="Added to the project's daily quota"),
     _required("valid_streak", Integer),
     comment="How one host has done with one version. Pace is seconds for each estimated FLOP",

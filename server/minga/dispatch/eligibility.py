@@ -28,7 +28,7 @@ def may_still_run(host: Host, offer: Offer, terms: Terms) -> bool:
     version = offer.version
     return (
         version.platform in host.profile.platforms
-        and (host.preferences.allow_beta or not version.is_beta)
+        and (host.preferences.allow_beta or version.stage != "beta")
         and not _breaks_terms(host, offer.run.app, terms, version.resource)
         and not _breaks_preferences(host, offer.app, terms, version.resource)
     )

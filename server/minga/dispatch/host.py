@@ -32,6 +32,12 @@ class Standing(NamedTuple):
     pace: float = 0.0
     quota_change: int = 0
     valid_streak: int = 0
+    start_failures: int = 0
+
+    @property
+    def cannot_start(self) -> bool:
+        """A version that has worked here before may only have met a bad job."""
+        return self.start_failures >= (3 if self.pace_samples else 1)
 
     @property
     def is_reliable(self) -> bool:

@@ -44,7 +44,7 @@ class StoredHost(NamedTuple):
     preferences: str | None
     volunteer_credit: tuple[float, float, datetime] | None
     host_credit: tuple[float, float, datetime] | None
-    standings: list[tuple[int, int, float, int, int]]
+    standings: list[tuple[int, int, float, int, int, int]]
 
     def as_host(
         self,
@@ -91,8 +91,8 @@ _COLUMNS = """
     (SELECT (total, recent, updated_at) FROM credit_totals
         WHERE owner = 'host' AND id = host.id),
     ARRAY(
-        SELECT (version_id, pace_samples, pace_mean, quota_change, valid_streak) FROM track_records
-        WHERE host_id = host.id
+        SELECT (version_id, pace_samples, pace_mean, quota_change, valid_streak, start_failures)
+        FROM track_records WHERE host_id = host.id
     )
 """
 _VOLUNTEER = "LATERAL (SELECT * FROM volunteers WHERE id = host.volunteer_id LIMIT 1) volunteer"

@@ -7,8 +7,9 @@ from random import Random
 from zlib import crc32
 
 from minga.apps.catalogue import App, Catalogue, Version
-from minga.apps.manifest import VersionKind, show_version
+from minga.apps.manifest import VersionKind, leading_words, oddest_arguments, show_version
 from minga.apps.plan_classes.compiled import Hardware, Usage, card_speed
+from minga.apps.plan_classes.conditions import libc_version
 from minga.credit.records import MIN_HOST_SAMPLES, RELIABLE_AFTER
 from minga.dispatch.host import UNTRIED, Host
 from minga.dispatch.policy import Policy
@@ -82,7 +83,7 @@ class Offers:
 
     def ranked(self, app: App, resource: Resource, terms: Terms) -> list[Offer] | Refusal:
         """The best first."""
-        pins = (terms.version, terms.committed_version, terms.needs_reliable)
+        pins = (terms.version, terms.committed_version, terms.needs_reliable, terms.oddness)
         key = (app.id, resource, terms.cpus, terms.gpus, *pins)
         if (offers := self._known.get(key)) is None:
             offers = self._known[key] = self._rank(app, resource, terms)
@@ -101,7 +102,7 @@ class Offers:
         detail = self._host.profile.platforms[0]
         if terms.version:
             detail += f" numbered {show_version(terms.version)}"
-        if app.manifest.min_version or app.manifest.deprecated_versions:
+        if app.has_withdrawn:
             detail += ", except any that the project has withdrawn"
         missing = Refusal(Rule.NO_VERSION, resource, app.manifest.name, detail=detail)
         return max(refusals, key=lambda refusal: refusal.rule, default=missing)
@@ -131,7 +132,7 @@ class Offers:
                 who = host.id, host.volunteer_id, version.id, gpu
                 if kind := self._distrust.kind_covering(*who, sent_at=_ALWAYS):
                     yield Refusal(Rule.RECALLED, resource, name, detail=_RECALLED[kind])
-                elif version.is_beta and not host.preferences.allow_beta:
+                elif version.stage == "beta" and not host.preferences.allow_beta:
                     yield Refusal(Rule.BETA, resource, name)
                 else:
                     classes.add(plan)
@@ -142,7 +143,8 @@ class Offers:
 
         def is_failing(offer: Offer) -> bool:
             standing = standings[offer.version.id]
-            return standing.quota_change <= -FAILING_AFTER and not standing.valid_streak
+            is_cut = standing.quota_change <= -FAILING_AFTER and not standing.valid_streak
+            return is_cut or standing.cannot_start
 
         offers.sort(key=lambda offer: (is_failing(offer), offer.pace))
         if standings[offers[0].version.id].pace_samples > MIN_HOST_SAMPLES:
@@ -172,6 +174,10 @@ class Offers:
         if gpu and use.gpus > gpu.count:
             return Refusal(Rule.DEVICES, resource, name, use.gpus, gpu.count)
         standing = host.standings.get(version.id, UNTRIED)
+        if terms.oddness and terms.oddness > oddest_arguments(version.kind, run.platform):
+            return Refusal(Rule.ARGUMENTS, resource, name)
+        if standing.cannot_start and host.sent_today.get(version.id):
+            return Refusal(Rule.CANNOT_START, resource, name)
         if terms.needs_reliable and not (standing.is_reliable or host.is_trusted):
             return Refusal(Rule.RELIABLE_ONLY, resource, name, RELIABLE_AFTER)
 
@@ -198,6 +204,8 @@ class Offers:
         spec, lack = plan.spec, plan.lack(hardware)
         if not lack and spec.infeasible_random and self._chance.random() < spec.infeasible_random:
             lack = "better luck, as it goes out to only some requests"
+        if version.min_libc and 0 < libc_version(hardware.profile) < version.min_libc:
+            lack = f"glibc 2.{version.min_libc - 200} or later"
         if lack:
             return Refusal(Rule.PLAN_CLASS, version.resource, manifest.name, detail=lack)
 
@@ -211,6 +219,8 @@ class Offers:
         arguments = f"--nthreads {ceil(use.cpus)}" if is_launched or spec.nthreads_cmdline else ""
         if use.memory and not is_launched:
             arguments = f"--memory_size_mb {use.memory / MB:.0f} {arguments}".strip()
+        is_wrapper = version.kind in (VersionKind.WRAPPED, VersionKind.CONTAINED)
+        leading = leading_words(version.kind, ceil(use.cpus))
         run = VersionToRun(
             manifest.name,
             manifest.fraction_done_exact,
@@ -224,9 +234,11 @@ class Offers:
             use.gpus,
             plan.gpu_memory,
             use.flops,
-            arguments,
+            "" if is_wrapper else arguments,
             version.files,
             version.kind is not VersionKind.BOINC_API,
+            is_wrapper,
+            leading,
         )
         return run, use
 

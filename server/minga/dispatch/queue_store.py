@@ -20,7 +20,7 @@ _NO_NETWORK = 2**31 - 1
 _JOB_DETAILS = """
     job.id, job.name, job.command_line,
     ARRAY(
-        SELECT (SELECT sha256 || md5 || size FROM files WHERE id = input)
+        SELECT (SELECT concat_ws(' ', sha256, md5, size, url) FROM files WHERE id = input)
         FROM unnest(job.input_ids) input
     ),
     job.flops, job.memory, job.disk, job.deadline
@@ -96,13 +96,16 @@ _OPEN_JOBS = text(f"""
 """)
 _BROADCASTS = text(f"""
     SELECT job.lane_id, {_JOB_DETAILS}, 0, 0, 1, CAST('{{}}' AS integer[]) FROM broadcasts job
+    WHERE NOT (
+        SELECT (SELECT is_paused FROM batches WHERE id = batch_id) FROM lanes WHERE id = lane_id
+    )
     ORDER BY job.id
 """)
 
 
 def _job(row: Sequence[Any]) -> QueuedJob:
     _, job_id, name, command_line, inputs, *rest = row
-    blobs = [Blob(file[:64], file[64:96], int(file[96:])) for file in inputs]
+    blobs = [Blob(f[0], f[1], int(f[2]), *f[3:]) for f in map(str.split, inputs)]
     return QueuedJob(job_id, name, command_line, blobs, *rest)
 
 

@@ -22,8 +22,10 @@ class Rule(IntEnum):
     SAME_NETWORK = auto()
     BETA = auto()
     RECALLED = auto()
+    ARGUMENTS = auto()
     PREFERENCES = auto()
     PLAN_CLASS = auto()
+    CANNOT_START = auto()
     DEVICES = auto()
     MEMORY = auto()
     DISK = auto()
@@ -61,7 +63,7 @@ _WORDINGS = {
     ),
     Rule.NO_VERSION: _Wording(
         "{app} has no {kind} version for {detail}.",
-        "Publish a version for that platform, or see to `min_version` and `deprecated_versions`.",
+        "Publish a version for that platform, or see to `min_version` and `minga app versions`.",
     ),
     Rule.COMMITTED: _Wording(
         "The waiting {app} jobs must be repeated {detail}.",
@@ -91,6 +93,16 @@ _WORDINGS = {
     Rule.BETA: _Wording(
         "{app} is being tested. Allow beta work in your project preferences to help.",
         "Take the app or the version out of beta.",
+    ),
+    Rule.ARGUMENTS: _Wording(
+        "The {app} version for this computer cannot be given the waiting jobs' arguments.",
+        "Keep arguments to letters, digits and _.,:=+/@- or put them in an input file.",
+    ),
+    Rule.CANNOT_START: _Wording(
+        "{app} could not start on this computer, which may lack Python 3.7 or a library. It will "
+        "be tried again tomorrow.",
+        "See `minga failures BATCH`. Publish a new version, or mend the host and use "
+        "`minga host reset`.",
     ),
     Rule.PREFERENCES: _Wording(
         "Your project preferences {detail}.", "Only the volunteer should change that."

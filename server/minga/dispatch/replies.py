@@ -23,10 +23,9 @@ _WORTH_SAYING_WITH_WORK = (Rule.MEMORY, Rule.DISK, Rule.DAILY_QUOTA, Rule.IN_PRO
 
 
 class Replies:
-    def __init__(self, settings: Settings, links: Links, code_sign_key: str) -> None:
+    def __init__(self, settings: Settings, links: Links) -> None:
         self._settings = settings
         self._links = links
-        self._code_sign_key = code_sign_key
         interval = settings.limits.request_interval
         self._request_delay = interval + 1 if interval else 0
 
@@ -52,9 +51,9 @@ class Replies:
         )
         if visit.enrolment:
             reply.new_host_id = visit.stored.id
-        if not request.code_sign_key:
-            reply.code_sign_key = self._code_sign_key
-        elif request.code_sign_key != self._code_sign_key:
+        if step := visit.keys.step_from(request.code_sign_key):
+            reply.code_sign_key, reply.key_signature = step
+        elif request.code_sign_key != visit.keys.current:
             reply.notices.append(
                 "This computer holds another code-signing key for this address. Remove the project "
                 "and add it again."
@@ -69,6 +68,11 @@ class Replies:
             if is_left_short and (is_trusted or may_pass):
                 wait = TRUSTED_CALL_BACK if is_trusted else CALL_BACK
                 reply.call_back_after = max(wait, self._request_delay)
+        if step and step.key != visit.keys.current:
+            reply.messages, reply.call_back_after = (
+                ["Updating the project's key."],
+                TRUSTED_CALL_BACK,
+            )
         return reply
 
     def _task(self, placement: Placement, visit: Visit) -> TaskToRun:
@@ -79,7 +83,7 @@ class Replies:
             name,
             workunit,
             offer.run,
-            job.command_line,
+            offer.run.leading_arguments + job.command_line,
             # What is learned of a host's speed goes in the job's size. Raising the version's speed
             # would shorten the time limit of tasks that the host holds already.
             max(1.0, job.flops * offer.pace * offer.run.flops),

@@ -38,7 +38,7 @@ class Scheduler:
         self.feeder = Feeder(engine, links, settings.limits)
         self._engine = engine
         self._chance = random.Random()
-        self._replies = Replies(settings, links, identity.code_sign_key)
+        self._replies = Replies(settings, links)
         self._network = network_numbering(identity.secret, settings.exempt_networks)
         self._commits = GroupCommit(self._commit)
 

@@ -17,6 +17,7 @@ from minga.dispatch.host import Host, Running
 from minga.dispatch.host_store import StoredHost
 from minga.protocol.names import TaskKey, output_position
 from minga.protocol.request import Report
+from minga.results.causes import could_not_start
 
 _HELD = """
     job_id, attempt, version_id, date_part('epoch', sent_at), date_part('epoch', deadline_at),
@@ -101,6 +102,8 @@ _SETTLE_LOST = text(f"""
 def report_row(key: TaskKey, host: Host, report: Report) -> tuple[object, ...]:
     if report.is_success:
         state = TaskState.RETURNED
+    elif could_not_start(report.exit_status, report.stderr):
+        state = TaskState.UNSTARTED
     else:
         state = TaskState.ABORTED if report.was_given_up else TaskState.ERROR
     outputs = [

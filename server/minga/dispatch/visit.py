@@ -4,6 +4,7 @@ from hmac import compare_digest
 from random import Random
 
 from minga.accounts.hosts import UNCONFIRMED, Enrolment, profile_checksum
+from minga.apps.key_chain import KeyChain
 from minga.db.states import JobState, TaskState
 from minga.dispatch.board import Board
 from minga.dispatch.host import Running, quota_day, write_sent_today
@@ -30,6 +31,7 @@ def is_recognised(request: SchedulerRequest, stored: StoredHost) -> bool:
 
 class Visit:
     planner: Planner
+    keys: KeyChain
     """Set by `start_planning`, once the host's tasks are known."""
 
     def __init__(
@@ -126,6 +128,11 @@ class Visit:
         self.host.held_jobs.add(task.key.job_id)
 
     def start_planning(self, board: Board, chance: Random) -> None:
+        self.keys = keys = board.catalogue.keys
+        held = self.request.code_sign_key
+        if keys.retired and (step := keys.step_from(held)) and step.key != keys.current:
+            # It takes one new key in each reply, and would refuse the files until it has the last.
+            self.host.demands, self.lost = {}, []
         self.planner = Planner(self.host, board, self.now, chance)
         asked_at = self.stored.asked_at
         if asked_at and 0 <= self.now - asked_at < board.policy.limits.request_interval:

@@ -15,7 +15,7 @@ LATE_AFTER = 90
 
 _BACKLOGS = {
     "credit": "SELECT count(DISTINCT job_id) FROM reviews",
-    "validate": "SELECT count(*) FROM inspections WHERE finding = 'pending'",
+    "validate": "SELECT count(DISTINCT job_id) FROM inspections WHERE finding = 'pending'",
     "deliver": "SELECT count(*) FROM deliveries",
     "deadlines": "SELECT count(*) FROM tasks WHERE state = 'running' AND deadline_at < :now",
     "purge": """
@@ -30,9 +30,10 @@ _BACKLOGS = {
 
 def _stuck(table: str, condition: str = "true") -> str:
     return f"""
-        SELECT batches.name || '/' || jobs.name || ': ' || error, count(*) OVER ()
+        SELECT min(batches.name || '/' || jobs.name) || ': ' || error,
+            sum(count(DISTINCT job_id)) OVER ()
         FROM {table} JOIN jobs ON jobs.id = job_id JOIN batches ON batches.id = batch_id
-        WHERE error IS NOT NULL AND {condition} ORDER BY due_at DESC LIMIT 1
+        WHERE error IS NOT NULL AND {condition} GROUP BY error ORDER BY count(*) DESC LIMIT 1
     """
 
 
@@ -73,6 +74,6 @@ async def duty_views(connection: Connection, now: datetime) -> list[DutyView]:
         if (query := _SET_ASIDE.get(name)) and (
             row := (await connection.execute(text(query))).first()
         ):
-            view.set_aside_for, view.set_aside = row
+            view.set_aside_for, view.set_aside = row[0], int(row[1])
         views.append(view)
     return views

@@ -15,6 +15,9 @@ from minga.units import DAY, KB, MB
 
 SMALL = 16 * KB
 """A file up to this size is kept in the database."""
+BUNDLE_SIZE, BUNDLED_UP_TO = 8 * MB, 256 * KB
+"""The API carries many files in one call: this much in all, in files of up to that."""
+MAX_URL = 1000
 ABANDONED_AFTER = 2 * DAY
 
 
@@ -22,6 +25,8 @@ class Blob(NamedTuple):
     sha256: str
     md5: str
     size: int
+    url: str = ""
+    """Of a remote input, whose `sha256` is only a key."""
 
 
 class Arrival(NamedTuple):
@@ -79,6 +84,12 @@ class BlobStore:
 
     def temporary_path(self) -> Path:
         return self.incoming / f"{secrets.token_hex(16)}.tmp"
+
+    def arrival_of(self, content: bytes) -> Arrival:
+        if len(content) <= SMALL:
+            return Arrival(blob_of(content), content)
+        (path := self.temporary_path()).write_bytes(content)
+        return Arrival(blob_of(content), path)
 
     def check_room(self, size: int = 0) -> None:
         if shutil.disk_usage(self.incoming).free - self._promised - size < self._min_free:

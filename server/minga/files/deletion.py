@@ -33,7 +33,7 @@ _DELETE = text("""
     WITH deleted AS (
         DELETE FROM files WHERE id = ANY(ARRAY(
             SELECT id FROM files WHERE id = ANY(:ids) FOR UPDATE SKIP LOCKED
-        )) RETURNING id, sha256, content IS NULL AS is_blob
+        )) RETURNING id, sha256, content IS NULL AND url IS NULL AS is_blob
     ), doomed AS (
         INSERT INTO doomed_blobs SELECT sha256 FROM deleted WHERE is_blob ON CONFLICT DO NOTHING
     )

@@ -6,9 +6,11 @@ All are HMACs that never expire, since a task may wait on its host for weeks.
 import hmac
 from collections.abc import Collection
 
-from minga.files.blobs import Blob
+from minga.files.blobs import MAX_URL, Blob
+from minga.launcher.launch import wire_name
 from minga.protocol.names import TaskKey, output_name, parse_output_name
 from minga.protocol.reply import Download, Upload
+from minga.protocol.xmltext import escape
 
 UPLOAD_PATH = "file_upload_handler"
 DOWNLOAD_PATH = "download"
@@ -31,8 +33,12 @@ class Links:
     def download(
         self, name: str, open_name: str, blob: Blob, *, is_sticky: bool = False
     ) -> Download:
-        url = f"{self._download_url}{self._seal(f'get {blob.sha256}')}/{blob.sha256}"
-        return Download(name, open_name, url, blob.size, blob.md5, is_sticky)
+        url = (
+            escape(blob.url, MAX_URL)
+            if blob.url
+            else f"{self._download_url}{self._seal(f'get {blob.sha256}')}/{blob.sha256}"
+        )
+        return Download(name, wire_name(open_name), url, blob.size, blob.md5, is_sticky)
 
     def may_download(self, sha256: str, seal: str) -> bool:
         return self._is_seal(f"get {sha256}", seal)
@@ -46,7 +52,14 @@ class Links:
             name = output_name(task, salt, position)
             ticket = self._seal(f"put {name} {max_size}")
             uploads.append(
-                Upload(name, open_name, self._upload_url, max_size, ticket, open_name in optional)
+                Upload(
+                    name,
+                    wire_name(open_name),
+                    self._upload_url,
+                    max_size,
+                    ticket,
+                    open_name in optional,
+                )
             )
         return uploads
 

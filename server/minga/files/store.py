@@ -15,16 +15,33 @@ from minga.files.blobs import Arrival, Blob, BlobStore
 UNCLAIMED_FOR = timedelta(days=1)
 """How long a file that was sent for a job or an app waits for it."""
 
+Found = dict[str, tuple[int, Blob]]
+"""Files and their ids, by SHA-256."""
+
 _BLOBS = Rows("blob", "sha256 text, md5 text, size bigint, content bytea")
 _RECORD = text(f"""
     INSERT INTO files ({_BLOBS.columns}) SELECT * FROM {_BLOBS} ON CONFLICT (sha256) DO NOTHING
 """)
 # The lock keeps them from being deleted before the caller has referred to them.
-_FIND = text("SELECT id, sha256, md5, size FROM files WHERE sha256 = ANY(:digests) FOR KEY SHARE")
+_FIND = text("""
+    SELECT id, sha256, md5, size FROM files WHERE sha256 = ANY(:digests) AND (
+        CAST(:sender AS integer) IS NULL
+        OR EXISTS (SELECT FROM file_senders WHERE file_id = id AND volunteer_id = :sender)
+    ) FOR KEY SHARE
+""")
+_REMOTE = Rows("blob", "sha256 text, md5 text, size bigint, url text")
+_RECORD_REMOTE = text(f"""
+    INSERT INTO files ({_REMOTE.columns}) SELECT * FROM {_REMOTE} ON CONFLICT (sha256) DO NOTHING
+""")
 _CONTENT = text("SELECT content FROM files WHERE sha256 = :sha256")
 _LOOSEN = text("""
     INSERT INTO loose_files SELECT unnest(CAST(:ids AS bigint[])), :due_at
-    ON CONFLICT (file_id) DO UPDATE SET due_at = excluded.due_at
+    ON CONFLICT (file_id) DO UPDATE SET due_at = greatest(loose_files.due_at, excluded.due_at)
+""")
+_CLAIM = text("""
+    DELETE FROM loose_files WHERE file_id = ANY(ARRAY(
+        SELECT file_id FROM loose_files WHERE file_id = ANY(:ids) FOR UPDATE SKIP LOCKED
+    ))
 """)
 
 
@@ -33,30 +50,47 @@ async def record(connection: Connection, blobs: BlobStore, arrivals: Collection[
     await share(connection, Lock.FILES)
     await blobs.keep(arrivals)
     rows = {blob: held if isinstance(held, bytes) else None for blob, held in arrivals}
-    await connection.execute(_RECORD, _BLOBS.bind((*blob, rows[blob]) for blob in sorted(rows)))
+    await connection.execute(_RECORD, _BLOBS.bind((*blob[:3], rows[blob]) for blob in sorted(rows)))
 
 
-async def find(connection: Connection, digests: Collection[str]) -> dict[str, tuple[int, Blob]]:
-    rows = await connection.execute(_FIND, {"digests": list(digests)})
+async def record_remote(connection: Connection, blobs: Collection[Blob]) -> Found:
+    await connection.execute(_RECORD_REMOTE, _REMOTE.bind(sorted(blobs)))
+    return await require(connection, {blob.sha256 for blob in blobs})
+
+
+async def find(
+    connection: Connection, digests: Collection[str], sender: int | None = None
+) -> Found:
+    """With a sender, only the files that they have sent."""
+    rows = await connection.execute(_FIND, {"digests": list(digests), "sender": sender})
     return {sha256: (file_id, Blob(sha256, md5, size)) for file_id, sha256, md5, size in rows}
 
 
-async def require(connection: Connection, digests: set[str]) -> dict[str, tuple[int, Blob]]:
-    found = await find(connection, digests)
+async def require(connection: Connection, digests: set[str], sender: int | None = None) -> Found:
+    found = await find(connection, [digest for digest in digests if digest.isalnum()], sender)
     if missing := digests - found.keys():
-        raise MingaError(f"the server has no file with SHA-256 {min(missing)}; upload it first")
+        raise MingaError(
+            f"the server has no file with SHA-256 {min(missing)!r:.70}; upload it first"
+        )
     return found
 
 
-async def hold(connection: Connection, digests: Collection[str], now: datetime) -> Collection[str]:
+async def hold(
+    connection: Connection, digests: Collection[str], now: datetime, sender: int | None = None
+) -> Collection[str]:
     """Return those that are here, and keep them for a job or an app that is on its way."""
-    found = await find(connection, digests)
+    found = await find(connection, digests, sender)
     await loosen(connection, [file_id for file_id, _ in found.values()], now + UNCLAIMED_FOR)
     return found.keys()
 
 
+async def claim(connection: Connection, file_ids: Collection[int]) -> None:
+    """End their wait. The caller refers to them now, and will loosen them when it stops."""
+    await connection.execute(_CLAIM, {"ids": list(file_ids)})
+
+
 async def loosen(connection: Connection, file_ids: Collection[int], due_at: datetime) -> None:
-    """Have the files deleted at that time, if nothing refers to them then."""
+    """Have the files deleted then, or when their wait ends, unless something refers to them."""
     if file_ids:
         await connection.execute(_LOOSEN, {"ids": sorted(set(file_ids)), "due_at": due_at})
 

@@ -9,7 +9,7 @@ import shutil
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from itertools import count, islice
 from math import ceil
 from pathlib import Path
@@ -26,13 +26,18 @@ from minga.hooks.own_code import (
     tokens_for,
 )
 from minga.hooks.result import Result
+from minga.launcher.launch import pack
 
 _ORPHAN_GRACE = 5
 
 
 def _deliver(settings: dict[str, Any], result: Result) -> None:
     if settings["function"]:
-        function(settings["function"])(result)
+        outcome = function(settings["function"])(result)
+        if isinstance(outcome, Generator | AsyncGenerator):
+            raise FaultError(f"{settings['function']} holds a yield, so calling it does nothing")
+        if outcome is False:
+            raise FaultError(f"{settings['function']} returned False")
         return
     ids = result.ids
     tokens: Tokens = {
@@ -58,10 +63,15 @@ def _generate(settings: dict[str, Any], scratch: Path) -> list[Any]:
         """An input is read at once, since the generator may write the next to the same path."""
         if not isinstance(value, bytes | str | os.PathLike):
             raise FaultError(f"an input must be bytes or a file's path, not {value!r:.100}")
+        if isinstance(value, str) and "://" in value:
+            return value
         scratch.mkdir(exist_ok=True)
         path = scratch / str(next(numbers))
         if isinstance(value, bytes):
             path.write_bytes(value)
+            return str(path)
+        if Path(value).is_dir():
+            pack(Path(value), path)
             return str(path)
         stat = (source := Path(value)).stat()
         if (key := (source, stat.st_mtime_ns, stat.st_size)) not in copies or stat.st_size < 65_536:
@@ -69,11 +79,11 @@ def _generate(settings: dict[str, Any], scratch: Path) -> list[Any]:
         return copies[key]
 
     copies: dict[object, str] = {}
-    jobs = []
+    inputs, jobs = {*settings["inputs"], *(name.rstrip("/") for name in settings["inputs"])}, []
     for job in islice(function(settings["function"])(settings["start"]), settings["wanted"]):
         if not isinstance(job, Mapping):
             raise FaultError(f"the generator must yield mappings, not {job!r:.100}")
-        jobs.append({k: portable(v) if k in settings["inputs"] else v for k, v in job.items()})
+        jobs.append({k: portable(v) if k in inputs else v for k, v in job.items()})
     return jobs
 
 

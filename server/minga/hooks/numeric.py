@@ -1,18 +1,18 @@
-"""Compares text and CSV files: numbers within a tolerance, and all else but spacing exactly."""
+"""Compares text and CSV files: numbers within a tolerance, and all else but blanks exactly."""
 
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from decimal import Decimal
 from itertools import chain, zip_longest
-from typing import BinaryIO
+from typing import IO
 
 from minga.units import MB
 
-DEFAULT_RELATIVE = 1e-6
+DEFAULT_RELATIVE = Decimal("1e-6")
 
 _WORD = rb"[\w.+\-\x80-\xff]"
-_TOKEN = re.compile(_WORD + rb"+|[^ \t\r]")
+_TOKEN = re.compile(_WORD + rb"+|[^ \r]")
 _WORD_BYTES = bytes(byte for byte in range(256) if re.match(_WORD, bytes([byte])))
 # A whole number with leading zeros is a label, or the digits after a decimal comma.
 _NUMBER = re.compile(rb"[+-]?(?!0\d+$)(\d+\.?\d*|\.\d+)([ed][+-]?\d{1,6})?|[+-]?inf(inity)?", re.I)
@@ -20,7 +20,7 @@ _NOT_A_NUMBER = re.compile(rb"[+-]?nan", re.I)
 _LONGEST_NUMBER = 5000
 
 
-def _token_lists(file: BinaryIO) -> Iterator[list[bytes]]:
+def _token_lists(file: IO[bytes]) -> Iterator[list[bytes]]:
     rest = file.read(len(BOM_UTF8)).removeprefix(BOM_UTF8)
     while chunk := file.read(MB):
         text = rest + chunk
@@ -31,7 +31,7 @@ def _token_lists(file: BinaryIO) -> Iterator[list[bytes]]:
     yield [*_TOKEN.findall(rest), b"\n"]
 
 
-def _tokens(file: BinaryIO) -> Iterator[bytes]:
+def _tokens(file: IO[bytes]) -> Iterator[bytes]:
     previous = b"\n"
     for token in chain.from_iterable(_token_lists(file)):
         if token != b"\n" or previous != b"\n":
@@ -56,10 +56,20 @@ def _are_close(one: bytes, other: bytes, relative: Decimal, absolute: Decimal) -
     return a == b
 
 
-def are_alike(one: BinaryIO, other: BinaryIO, relative: float, absolute: float) -> bool:
+def _is_whole(token: bytes) -> bool:
+    return token.lstrip(b"+-").isdigit()
+
+
+def are_alike(
+    one: IO[bytes], other: IO[bytes], relative: float | None, absolute: float | None
+) -> bool:
     """For files whose bytes differ. Those that are not text are never alike."""
-    tolerances = Decimal(repr(relative)), Decimal(repr(absolute))
+    for_fractions = for_whole = Decimal(repr(relative or 0)), Decimal(repr(absolute or 0))
+    if relative is None and absolute is None:
+        # Whole numbers are counts and labels, unless a tolerance says otherwise.
+        for_fractions = DEFAULT_RELATIVE, Decimal(0)
     return all(
-        (a == b and a != b"\0") or _are_close(a, b, *tolerances)
+        (a == b and a != b"\0")
+        or _are_close(a, b, *(for_whole if _is_whole(a) and _is_whole(b) else for_fractions))
         for a, b in zip_longest(_tokens(one), _tokens(other), fillvalue=b"")
     )

@@ -6,7 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import cache
 from importlib.util import module_from_spec, spec_from_file_location
 from types import ModuleType
@@ -18,6 +18,12 @@ CODE_VARIABLE = "MINGA_CODE"
 TRY_LATER = 3
 _FIRST_SHELL_FAULT = 126
 """From here up, a shell is saying that a command could not start or was killed."""
+_SIGNS_OF_A_CRASH = re.compile(
+    rb"Traceback \(most recent call last\)|^(Syntax|Indentation|Tab)Error: |: [Ss]yntax error"
+    rb"|^syntax error at |: (command )?not found$|^Execution halted$"
+    rb"|: No such file or directory$|: [Cc]an.?(no)?t open |\[Errno \d+\]",
+    re.MULTILINE,
+)
 
 Tokens = dict[str, Callable[[], Sequence[object]]]
 
@@ -42,8 +48,16 @@ def _in_code_folder(name: str) -> str:
 
 def function(name: str) -> Callable[..., Any]:
     file, _, attribute = name.partition(":")
-    found: Callable[..., Any] = getattr(_module(file), attribute)
-    return found
+    found = getattr(_module(file), attribute)
+
+    def call(*arguments: object) -> Any:
+        if isinstance(outcome := found(*arguments), Coroutine):
+            import asyncio
+
+            return asyncio.run(outcome)
+        return outcome
+
+    return call
 
 
 def tokens_for(result: Result, ending: str = "") -> Tokens:
@@ -74,13 +88,12 @@ def run_script(command: Sequence[str], environment: Mapping[str, str] = {}) -> i
         raise FaultError(f"{script} was ended by a signal ({signal.strsignal(-status)})")
     if status == TRY_LATER:
         raise FaultError(f"{script} asked to be tried later")
-    if _FIRST_SHELL_FAULT <= status < 255 or (status and _has_printed_a_traceback()):
+    if _FIRST_SHELL_FAULT <= status < 255 or (status and _has_printed_a_crash()):
         raise FaultError(f"{script} crashed with status {status}")
     return status
 
 
-def _has_printed_a_traceback() -> bool:
-    """Python exits with 1 when it crashes, which would otherwise pass for a verdict."""
+def _has_printed_a_crash() -> bool:
+    """Interpreters exit with 1 or 2 then, which would otherwise pass for a verdict."""
     size = os.fstat(2).st_size
-    printed = os.pread(2, 65_536, max(0, size - 65_536))
-    return b"Traceback (most recent call last)" in printed or b"\nSyntaxError: " in printed
+    return bool(_SIGNS_OF_A_CRASH.search(os.pread(2, 65_536, max(0, size - 65_536))))

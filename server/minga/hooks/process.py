@@ -46,6 +46,9 @@ class HookProcess:
         (folder / "code").mkdir(parents=True)
         self._printed = (folder / "printed").open("a+b", buffering=0)
 
+    def is_intact(self) -> bool:
+        return self._folder.exists()
+
     def install(self, archive: Path | bytes) -> None:
         with ZipFile(BytesIO(archive) if isinstance(archive, bytes) else archive) as packed:
             for member in packed.namelist():
@@ -75,6 +78,8 @@ class HookProcess:
         assert process.stdin and process.stdout
         request = {"call": call, "settings": settings, "results": results, "seconds": seconds}
         self._printed.truncate(0)
+        # Or the folder would be swept up as abandoned.
+        os.utime(self._folder)
         reply: dict[str, Any] = {}
         try:
             async with asyncio.timeout(seconds):
@@ -128,7 +133,7 @@ class HookProcesses:
 
     async def get(self, key: Hashable, code_id: int | None) -> tuple[HookProcess, bool]:
         """And whether it is new, and so has yet to be given its code."""
-        if (hook := self._running.get(key)) and hook.code_id == code_id:
+        if (hook := self._running.get(key)) and hook.code_id == code_id and hook.is_intact():
             hook.used_at = monotonic()
             return hook, False
         await self.close(key)

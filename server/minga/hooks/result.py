@@ -1,12 +1,16 @@
 """A task's result, as an app's own functions see it."""
 
+import hashlib
 import shutil
 from base64 import b64decode
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from minga.errors import suggest
+from minga.launcher.launch import open_archive, unpack
 
 
 class File(NamedTuple):
@@ -16,9 +20,31 @@ class File(NamedTuple):
     path: str | None
     """In the blob store, unless it is small."""
     base64: str | None
+    member: str | None = None
+    """One file of a folder."""
 
-    def open(self) -> BinaryIO:
-        return Path(self.path).open("rb") if self.path else BytesIO(b64decode(self.base64 or ""))
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with (
+            Path(self.path).open("rb")
+            if self.path
+            else BytesIO(b64decode(self.base64 or "")) as file
+        ):
+            if self.member is None:
+                yield file
+            else:
+                with open_archive(file).open(self.member) as member:
+                    yield member
+
+    def members(self) -> dict[str, "File"]:
+        """Of a folder."""
+        found = {}
+        with self.open() as file, open_archive(file) as packed:
+            for name in filter(lambda name: not name.endswith("/"), packed.namelist()):
+                with packed.open(name) as member:
+                    sha256 = hashlib.file_digest(member, "sha256").hexdigest()  # type: ignore[call-overload]
+                found[name] = self._replace(sha256=sha256, member=name)
+        return found
 
 
 class Result:
@@ -55,11 +81,15 @@ class Result:
         return self._copy("input", name, self._input_files)
 
     def _copy(self, kind: str, name: str, files: dict[str, File]) -> Path:
-        if name not in files:
-            raise KeyError(f"{self!r} has no {kind} {name!r}; {suggest(name, files)}")
+        if not (file := files.get(name := name if name in files else f"{name}/")):
+            raise KeyError(f"{self!r} has no {kind} {name[:-1]!r}; {suggest(name, files)}")
         path = self._scratch / name
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            with files[name].open() as source, path.open("wb") as copy:
-                shutil.copyfileobj(source, copy)
+            with file.open() as source:
+                if name.endswith("/"):
+                    unpack(source, path)
+                else:
+                    with path.open("wb") as copy:
+                        shutil.copyfileobj(source, copy)
         return path

@@ -1,6 +1,8 @@
 """The validators that read files. Each checks one result by itself, and compares two."""
 
+from functools import lru_cache
 from typing import Any
+from zipfile import BadZipFile
 
 from minga.hooks import gzipped, numeric
 from minga.hooks.own_code import FaultError, expand, function, run_script, tokens_for
@@ -8,10 +10,19 @@ from minga.hooks.result import File, Result
 
 Settings = dict[str, Any]
 
+_members = lru_cache(16)(File.members)
+
 
 def _compared(settings: Settings, result: Result) -> dict[str, File]:
-    files = result.output_files
-    return {name: file for name, file in files.items() if name not in settings["ignore"]}
+    files: dict[str, File] = {}
+    for name, file in result.output_files.items():
+        if name in settings["ignore"]:
+            continue
+        if name.endswith("/"):
+            files |= {name + inner: member for inner, member in _members(file).items()}
+        else:
+            files[name] = file
+    return files
 
 
 def _unpacked(settings: Settings, file: File) -> bytes:
@@ -28,8 +39,13 @@ def _truth(name: str, answer: object) -> bool:
 def check(settings: Settings, result: Result) -> str:
     """The name of a finding. Whatever is printed becomes the reason."""
     kind, code = settings["kind"], settings["check"]
+    try:
+        files = _compared(settings, result)
+    except BadZipFile as error:
+        print(f"a folder among its outputs is damaged: {error}")
+        return "bad"
     if kind == "gzip":
-        for name, file in _compared(settings, result).items():
+        for name, file in files.items():
             try:
                 _unpacked(settings, file)
             except gzipped.UnsoundError as error:
@@ -47,9 +63,13 @@ def check(settings: Settings, result: Result) -> str:
 
 def compare(settings: Settings, one: Result, other: Result) -> bool:
     code = settings["compare"]
+    if {*one.outputs, *settings["ignore"]} != {*other.outputs, *settings["ignore"]}:
+        return False
     if settings["kind"] == "script":
         tokens = tokens_for(one) | tokens_for(other, "2")
         return not (code and run_script(expand(code, "files files2", tokens)))
+    if settings["kind"] in ("trivial", "substring"):
+        return True
     if code:
         return _truth(code, function(code)(one, other))
     ours, theirs = _compared(settings, one), _compared(settings, other)
@@ -68,8 +88,5 @@ def _are_alike(settings: Settings, one: File, other: File) -> bool:
             return False
     if settings["kind"] != "numeric":
         return False
-    relative, absolute = settings["relative"], settings["absolute"]
-    if relative is None and absolute is None:
-        relative = numeric.DEFAULT_RELATIVE
     with one.open() as ours, other.open() as theirs:
-        return numeric.are_alike(ours, theirs, relative or 0.0, absolute or 0.0)
+        return numeric.are_alike(ours, theirs, settings["relative"], settings["absolute"])

@@ -67,6 +67,8 @@ class Terms(NamedTuple):
     size_class: int | None = None
     keywords: tuple[int, ...] = ()
     sticky_file: str | None = None
+    oddness: int = 0
+    """Of its jobs' arguments."""
     by_hand: tuple[str, ...] = ()
     """The terms that were set for this job alone, and so stand above its batch's."""
     committed_version: int | None = None

@@ -1,11 +1,14 @@
-"""Checks that a placement names things that exist."""
+"""Checks that a placement names things that exist, and is the caller's to make."""
+
+from collections.abc import Mapping
+from typing import Any
 
 from sqlalchemy import exists, select
 
 from minga.apps.store import require_versions
 from minga.db.engine import Connection
 from minga.db.tables import hosts, volunteers
-from minga.errors import MingaError
+from minga.errors import ForbiddenError, MingaError
 from minga.jobs.lanes import Terms
 from minga.protocol.resources import Resource
 
@@ -25,3 +28,12 @@ async def check_terms(connection: Connection, app_id: int, terms: Terms) -> None
         raise MingaError(
             f"gpus = {terms.gpus:g} rules out the resource {terms.resource}; change one"
         )
+
+
+def check_may_place(settings: Mapping[str, Any]) -> None:
+    """For a submitter, who may not pass other people's work, choose hosts or set credit."""
+    for key in ("host", "volunteer", "team", "credit"):
+        if settings.get(key) is not None:
+            raise ForbiddenError(f"only an admin may set {key}")
+    if (settings.get("priority") or 0) > 0:
+        raise ForbiddenError("only an admin may set a priority above 0; use weight")

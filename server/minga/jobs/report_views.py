@@ -1,9 +1,9 @@
 """What the API's reports say."""
 
-from pydantic import BaseModel
+from minga.apps.fields import View
 
 
-class Earner(BaseModel):
+class Earner(View):
     id: int
     name: str
     total: float
@@ -11,7 +11,7 @@ class Earner(BaseModel):
     """Credit a day."""
 
 
-class VersionScale(BaseModel):
+class VersionScale(View):
     version: str
     resource: str
     samples: int
@@ -24,7 +24,7 @@ class AppCredit(Earner):
     versions: list[VersionScale] = []
 
 
-class CreditReport(BaseModel):
+class CreditReport(View):
     project_flops: float
     apps: list[AppCredit]
     teams: list[Earner]
@@ -32,7 +32,7 @@ class CreditReport(BaseModel):
     hosts: list[Earner]
 
 
-class Usage(BaseModel):
+class Usage(View):
     batch: str
     version: str
     tasks: int

@@ -76,7 +76,7 @@ _WAITING = f"""
             ORDER BY position LIMIT :count_up_to
         ) counted
     ) started
-    WHERE done + failed + cancelled < total
+    WHERE done + failed + cancelled < total AND NOT is_paused
 """
 _ALL_WAITING = text(f"{_WAITING} AND lane.is_open")
 _SOME_WAITING = text(f"{_WAITING} AND lane.id = ANY(:ids)")

@@ -1,85 +1,150 @@
 """Adds jobs to a batch. They are sendable as soon as the transaction commits."""
 
+import asyncio
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any
 
-from sqlalchemy import Row, func, insert, select, text, update
+import asyncpg
+from sqlalchemy import Row, delete, func, insert, select, text, update
 
-from minga.apps.manifest import JobSettings, Manifest
+from minga.accounts.callers import Caller
+from minga.apps.manifest import Manifest, VersionKind, oddest_arguments
 from minga.apps.store import find_app
-from minga.db.engine import Connection
+from minga.db.engine import Connection, copy_rows
 from minga.db.events import announce_lanes
 from minga.db.locks import Lock, acquire
-from minga.db.rows import Rows, array_text
-from minga.db.tables import batches
-from minga.errors import MingaError, suggest
+from minga.db.tables import batches, submissions, versions
+from minga.errors import ForbiddenError, MingaError
 from minga.files import store as file_store
+from minga.jobs.drafts import Demand, Drafter, Drafts
 from minga.jobs.inputs import use_inputs
 from minga.jobs.lanes import Needs, Terms, first_position
 from minga.jobs.placement import check_terms
-from minga.jobs.spec import JobSpec, Submitted
-from minga.jobs.store import NEEDS_COLUMNS, open_lanes
-from minga.protocol.command_line import join_arguments
-from minga.protocol.names import input_name
+from minga.jobs.spec import place_of
+from minga.jobs.store import open_lanes
+from minga.jobs.views import Submitted
+from minga.protocol.command_line import Oddness
+from minga.units import MB
 
 MAX_BROADCASTS = 100
 MAX_LANES = 20_000
 """In one submission. Every web process holds every lane in memory."""
 
-_CHUNK = 2000
-_SETTINGS = frozenset(JobSettings.model_fields)
-_TERMS = _SETTINGS.intersection(Terms._fields)
+_CHUNK_JOBS, _CHUNK_BYTES = 10_000, 4 * MB
+_SHARED_COLUMNS = ("name", "lane_id", "command_line", "input_ids", *Needs._fields)
+_NEW_IDS = text("SELECT ARRAY(SELECT nextval('jobs_id_seq') FROM generate_series(1, :count))")
+_OPEN_JOBS = text("""
+    SELECT COALESCE(sum(total - done - failed - cancelled), 0) FROM batches WHERE owner_id = :id
+""")
 
-_JOBS = Rows(
-    "job",
-    f"""name text, lane_id integer, command_line text, input_ids text, {NEEDS_COLUMNS},
-    place bigint, credit float8""",
-)
-_COLUMNS = "name, lane_id, command_line, input_ids, flops, memory, disk, deadline"
-_VALUES = _COLUMNS.replace("input_ids", "CAST(input_ids AS bigint[])")
-_ADD_JOBS = text(f"""
-    WITH numbered AS (
-        SELECT nextval('jobs_id_seq') AS id, job.* FROM {_JOBS}
-    ), queued AS (
-        INSERT INTO queue (job_id, position, lane_id, copies)
-        SELECT id, place + id, lane_id, :quorum FROM numbered
-    )
-    INSERT INTO jobs (id, batch_id, credit, {_COLUMNS})
-    SELECT id, :batch_id, credit, {_VALUES} FROM numbered
-    ON CONFLICT (name, batch_id) DO NOTHING RETURNING name
-""")
-_ADD_BROADCASTS = text(f"""
-    INSERT INTO broadcasts ({_COLUMNS}) SELECT {_VALUES} FROM {_JOBS} RETURNING name
-""")
+
+@dataclass(frozen=True)
+class Order:
+    caller: Caller
+    app: str
+    batch: str | None = None
+    """One that exists already grows."""
+    is_broadcast: bool = False
+    key: str | None = None
+    """An order that is repeated under its key adds nothing."""
 
 
 async def submit(
-    connection: Connection,
-    app: str,
-    batch_name: str | None,
-    owner_id: int,
-    jobs: Iterable[JobSpec],
-    *,
-    is_broadcast: bool = False,
+    connection: Connection, order: Order, lines: Iterable[bytes]
 ) -> tuple[Submitted, set[int]]:
-    """A batch that exists already grows. The lanes that were announced are returned too."""
-    app_id, manifest = await find_app(connection, app)
-    batch = await _open_batch(connection, batch_name, app_id, manifest, owner_id, is_broadcast)
-    submission, remaining = _Submission(connection, batch, manifest), iter(jobs)
-    while chunk := list(islice(remaining, _CHUNK)):
-        await submission.add(chunk)
-    if not (count := submission.count):
+    """Each line is a job in JSON. The lanes that were announced are returned too."""
+    caller = order.caller
+    app_id, manifest = await find_app(connection, order.app, caller.app_ids)
+    if order.is_broadcast and not caller.is_admin:
+        raise ForbiddenError("only an admin may broadcast")
+    if caller.max_jobs is not None:
+        await acquire(connection, Lock.QUOTA, str(caller.id))
+    await acquire(connection, Lock.SUBMISSION, order.batch or manifest.name)
+    if earlier := await _repeated(connection, order):
+        return earlier, set()
+
+    batch = await _open_batch(connection, order, app_id, manifest)
+    oddest = await _oddest_arguments(connection, app_id)
+    drafter = Drafter(manifest, batch.name, batch.total, oddest, is_admin=caller.is_admin)
+    writer, chunks = _Writer(connection, batch, caller), _chunks(lines)
+
+    def draft_more() -> "asyncio.Task[Drafts]":
+        """In a thread, so that the database works meanwhile and clients are still answered."""
+        return asyncio.create_task(asyncio.to_thread(lambda: drafter.draft(next(chunks))))
+
+    coming = draft_more()
+    try:
+        while (drafts := await coming).names:
+            coming = draft_more()
+            await writer.write(drafts)
+    finally:
+        await asyncio.gather(coming, return_exceptions=True)
+    if not writer.count:
         raise MingaError("there are no jobs to submit; give files or a table with rows")
-    lane_ids = set() if is_broadcast else submission.lane_ids
-    if not is_broadcast:
-        total = batches.c.total + count
-        await connection.execute(
-            update(batches).where(batches.c.id == batch.id).values(total=total)
-        )
+
+    lane_ids = set() if order.is_broadcast else writer.lane_ids
+    if not order.is_broadcast:
+        grown = update(batches).where(batches.c.id == batch.id)
+        await connection.execute(grown.values(total=batches.c.total + writer.count))
+    facts = {"jobs": writer.count, "first_job_id": writer.first_id, "last_job_id": writer.last_id}
+    if order.key:
+        made = {"owner_id": caller.id, "key": order.key, "batch_id": batch.id}
+        await connection.execute(insert(submissions).values(made | facts))
     await announce_lanes(connection, lane_ids)
-    return Submitted(batch=batch.name, jobs=count), lane_ids
+    return Submitted(batch=batch.name, **facts), lane_ids
+
+
+async def forget_submission(connection: Connection, caller: Caller, key: str) -> None:
+    is_it = submissions.c.owner_id == caller.id, submissions.c.key == key
+    await connection.execute(delete(submissions).where(*is_it))
+
+
+async def check_job_quota(connection: Connection, caller: Caller, more: int) -> None:
+    """The caller's quota lock must be held."""
+    if (most := caller.max_jobs) is not None:
+        held = (await connection.execute(_OPEN_JOBS, {"id": caller.id})).scalar_one()
+        if held + more > most:
+            raise ForbiddenError(
+                f"your quota is {most:,} open jobs, and you have {held:,}; submit fewer, or wait "
+                "for some to end"
+            )
+
+
+def _chunks(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """The last is empty."""
+    chunk, size = [], 0
+    for line in lines:
+        chunk.append(line)
+        size += len(line)
+        if len(chunk) == _CHUNK_JOBS or size > _CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    yield from (chunk, [])
+
+
+async def _repeated(connection: Connection, order: Order) -> Submitted | None:
+    query = (
+        select(submissions, batches.c.name.label("batch"))
+        .join(batches, batches.c.id == submissions.c.batch_id)
+        .where(submissions.c.owner_id == order.caller.id, submissions.c.key == order.key)
+        .where(batches.c.retired_at.is_(None))
+    )
+    row = (await connection.execute(query)).first() if order.key else None
+    if order.key and not row:
+        await forget_submission(connection, order.caller, order.key)
+    return Submitted(**row._asdict(), is_repeat=True) if row else None
+
+
+async def _oddest_arguments(connection: Connection, app_id: int) -> Oddness:
+    query = select(versions.c.kind, versions.c.platform).where(
+        versions.c.app_id == app_id, versions.c.number > 0, versions.c.stage != "deprecated"
+    )
+    rows = await connection.execute(query)
+    carried = (oddest_arguments(VersionKind(kind), platform) for kind, platform in rows)
+    return max(carried, default=Oddness.UNIX_ONLY)
 
 
 async def _free_name(connection: Connection, app: str) -> str:
@@ -91,73 +156,82 @@ async def _free_name(connection: Connection, app: str) -> str:
 
 
 async def _open_batch(
-    connection: Connection,
-    name: str | None,
-    app_id: int,
-    manifest: Manifest,
-    owner_id: int,
-    is_broadcast: bool,
+    connection: Connection, order: Order, app_id: int, manifest: Manifest
 ) -> Row[Any]:
-    await acquire(connection, Lock.SUBMISSION, name or manifest.name)
-    name = name or await _free_name(connection, manifest.name)
+    name = order.batch or await _free_name(connection, manifest.name)
     shape = manifest.model_dump(include={"inputs", "outputs", "optional_outputs", "quorum"})
-    if is_broadcast:
+    if order.is_broadcast:
         shape["quorum"] = 1
     # The weakest lock keeps the batch's lanes from being tidied away, and holds up no result.
     existing = select(batches).where(batches.c.name == name)
     row = (await connection.execute(existing.with_for_update(read=True, key_share=True))).first()
     if row is None:
-        new = insert(batches).values(
-            name=name, app_id=app_id, owner_id=owner_id, is_broadcast=is_broadcast, **shape
-        )
+        own = {"app_id": app_id, "owner_id": order.caller.id, "is_broadcast": order.is_broadcast}
+        new = insert(batches).values(name=name, **own, **shape)
         return (await connection.execute(new.returning(batches))).one()
-    if row.retired_at:
-        raise MingaError(f"the batch {name!r} has been retired; choose another name")
-    if row.app_id != app_id:
-        raise MingaError(f"the batch {name!r} belongs to another app; choose another name")
-    if is_broadcast or row.is_broadcast:
-        raise MingaError(
-            f"a broadcast needs a batch to itself, and {name!r} exists; choose another"
-        )
-    if any(getattr(row, key) != value for key, value in shape.items()):
-        raise MingaError(
-            f"the app's inputs, outputs or quorum have changed since the batch {name!r} began; "
-            "choose another name"
-        )
-    return row
+    if order.caller.only_own not in (None, row.owner_id):
+        problem = f"the name {name!r} is taken"
+    elif row.retired_at:
+        problem = f"the batch {name!r} has been retired"
+    elif row.app_id != app_id:
+        problem = f"the batch {name!r} belongs to another app"
+    elif order.is_broadcast or row.is_broadcast:
+        problem = f"a broadcast needs a batch to itself, and {name!r} exists"
+    elif any(getattr(row, key) != value for key, value in shape.items()):
+        problem = f"the app's inputs, outputs or quorum have changed since the batch {name!r} began"
+    else:
+        return row
+    raise MingaError(f"{problem}; choose another name")
 
 
-class _Submission:
-    def __init__(self, connection: Connection, batch: Row[Any], manifest: Manifest) -> None:
-        self.count = 0
+class _Writer:
+    def __init__(self, connection: Connection, batch: Row[Any], caller: Caller) -> None:
+        self.count = self.first_id = self.last_id = 0
         self.lane_ids: set[int] = set()
         self._connection = connection
         self._batch = batch
-        self._inputs: list[str] = batch.inputs
-        self._manifest = manifest
-        self._defaults = _demands(dict(manifest.job))
+        self._caller = caller
         self._checked: set[Terms] = set()
 
-    def _demands_of(self, job: JobSpec, number: int) -> tuple[Needs, Terms]:
-        if len(job.inputs) != len(self._inputs) or not all(map(job.inputs.get, self._inputs)):
-            _explain_inputs(job, self._inputs, number)
-        needs, terms = self._defaults
-        if given := job.model_fields_set & _SETTINGS:
-            own = {name: getattr(job, name) for name in given}
-            needs, terms = _demands(vars(self._manifest.job) | own)
-        if (terms.size_class or 0) >= self._manifest.size_classes:
-            raise MingaError(f"job {number}: size_class must be below the app's size_classes")
-        if job.credit is not None and self._manifest.credit != "fixed":
-            raise MingaError(f'job {number}: to give its credit, set credit = "fixed" in app.toml')
-        if sticky := self._manifest.sticky:
-            terms = terms._replace(sticky_file=input_name(job.inputs[sticky[0]]))
-        return needs, terms
+    async def write(self, drafts: Drafts) -> None:
+        connection, batch, size = self._connection, self._batch, len(drafts.names)
+        await self._check_limits(self.count + size)
+        lane_ids = await self._lanes_for(list(drafts.demands))
+        lanes = [lane_ids[number] for number in drafts.demand_numbers]
+        needs = [needs for needs, _ in drafts.demands]
+        figures = zip(*[needs[number] for number in drafts.demand_numbers], strict=True)
+        shared: list[Iterable[Any]] = [drafts.names, lanes, drafts.command_lines]
+        shared += [await self._input_ids(drafts), *figures]
+        if batch.is_broadcast:
+            await copy_rows(connection, "broadcasts", _SHARED_COLUMNS, zip(*shared, strict=True))
+        else:
+            ids = (await connection.execute(_NEW_IDS, {"count": size})).scalar_one()
+            self.first_id, self.last_id = self.first_id or ids[0], ids[-1]
+            jobs = zip(*shared, ids, drafts.credits, repeat(batch.id))
+            try:
+                await copy_rows(
+                    connection, "jobs", (*_SHARED_COLUMNS, "id", "credit", "batch_id"), jobs
+                )
+            except asyncpg.UniqueViolationError as error:
+                raise self._name_clash(drafts, error.detail or "") from None
+            starts = [first_position(each.memory) for each in needs]
+            positions = [starts[n] + job for n, job in zip(drafts.demand_numbers, ids, strict=True)]
+            queued = zip(ids, positions, lanes, repeat(batch.quorum))
+            await copy_rows(
+                connection, "queue", ("job_id", "position", "lane_id", "copies"), queued
+            )
+        self.count += size
 
-    async def _lanes_for(self, demands: set[tuple[Needs, Terms]]) -> dict[tuple[Needs, Terms], int]:
+    async def _check_limits(self, count: int) -> None:
+        if self._batch.is_broadcast and count > MAX_BROADCASTS:
+            raise MingaError(f"a broadcast may have at most {MAX_BROADCASTS} jobs")
+        await check_job_quota(self._connection, self._caller, count)
+
+    async def _lanes_for(self, demands: list[Demand]) -> list[int]:
         texts = {terms: terms.text() for terms in {terms for _, terms in demands}}
-        keys = {(needs, terms): (needs.bucket(), texts[terms]) for needs, terms in demands}
+        keys = [(needs.bucket(), texts[terms]) for needs, terms in demands]
         easiest: dict[tuple[str, str], Needs] = {}
-        for (needs, _), key in keys.items():
+        for (needs, _), key in zip(demands, keys, strict=True):
             easiest[key] = needs.easiest(easiest.get(key, needs))
         for terms in texts.keys() - self._checked:
             await check_terms(self._connection, self._batch.app_id, terms)
@@ -169,49 +243,27 @@ class _Submission:
                 f"the jobs have over {MAX_LANES:,} different placements, priorities or sticky "
                 "files; use fewer"
             )
-        return {demand: ids[key] for demand, key in keys.items()}
+        return [ids[key] for key in keys]
 
-    async def add(self, jobs: Sequence[JobSpec]) -> None:
-        batch, first = self._batch, self.count + 1
-        self.count += len(jobs)
-        if batch.is_broadcast and self.count > MAX_BROADCASTS:
-            raise MingaError(f"a broadcast may have at most {MAX_BROADCASTS} jobs")
-        demands = [self._demands_of(job, number) for number, job in enumerate(jobs, first)]
-        lane_ids = await self._lanes_for(set(demands))
-        uses = Counter([digest for job in jobs for digest in job.inputs.values()])
-        files = await file_store.require(self._connection, set(uses))
-        await use_inputs(self._connection, batch.id, ((files[d][0], n) for d, n in uses.items()))
+    async def _input_ids(self, drafts: Drafts) -> list[list[int]]:
+        connection, uses = self._connection, Counter(chain.from_iterable(drafts.inputs))
+        files = await file_store.require(
+            connection, uses.keys() - drafts.remote, self._caller.only_own
+        )
+        if drafts.remote:
+            files |= await file_store.record_remote(connection, drafts.remote.values())
+        await use_inputs(connection, self._batch.id, ((files[d][0], n) for d, n in uses.items()))
+        await file_store.claim(connection, [file_id for file_id, _ in files.values()])
+        ids = {digests: [files[digest][0] for digest in digests] for digests in set(drafts.inputs)}
+        return [ids[digests] for digests in drafts.inputs]
 
-        rows, prefix, earlier = [], batch.name, batch.total
-        for number, (job, demand) in enumerate(zip(jobs, demands, strict=True), first):
-            input_ids = array_text([files[job.inputs[name]][0] for name in self._inputs])
-            name, needs = job.name or f"{prefix}-{earlier + number}", demand[0]
-            arguments, place = join_arguments(job.args), first_position(needs.memory)
-            rows.append((name, lane_ids[demand], arguments, input_ids, *needs, place, job.credit))
-
-        statement = _ADD_BROADCASTS if batch.is_broadcast else _ADD_JOBS
-        parameters = _JOBS.bind(rows) | {"batch_id": batch.id, "quorum": batch.quorum}
-        added = set((await self._connection.scalars(statement, parameters)).all())
-        for number, row in enumerate(rows, first):
-            if row[0] not in added:
-                raise MingaError(
-                    f"job {number}: the batch {batch.name!r} would have two jobs named {row[0]!r}; "
-                    "rename one, or choose another batch"
-                )
-            added.remove(row[0])
-
-
-def _demands(settings: dict[str, Any]) -> tuple[Needs, Terms]:
-    terms = {name: settings[name] for name in _TERMS}
-    terms["keywords"] = tuple(sorted(set(terms["keywords"])))
-    return Needs(*[settings[name] for name in Needs._fields]), Terms(**terms)
-
-
-def _explain_inputs(job: JobSpec, inputs: list[str], number: int) -> None:
-    for name in job.inputs.keys() - inputs:
-        raise MingaError(f"job {number}: the app has no input {name!r}; {suggest(name, inputs)}")
-    for name in inputs - job.inputs.keys():
-        raise MingaError(
-            f"job {number}: no file is given for the input {name!r}; give one, or change `inputs` "
-            "in the app's app.toml"
+    def _name_clash(self, drafts: Drafts, detail: str) -> MingaError:
+        clashing = (
+            n for n, name in enumerate(drafts.names) if f"=({name}, {self._batch.id})" in detail
+        )
+        index = max(clashing, default=0)
+        return MingaError(
+            f"{place_of(drafts.places[index], self.count + index + 1)}: the batch "
+            f"{self._batch.name!r} would have two jobs named {drafts.names[index]!r}; rename one, "
+            "or choose another batch"
         )

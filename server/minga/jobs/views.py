@@ -3,14 +3,12 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel
-
-from minga.apps.fields import Label, OpenName
+from minga.apps.fields import FileOrFolder, Label, View
 
 ShownState = Literal["waiting", "running", "done", "failed", "cancelled"]
 
 
-class JobCounts(BaseModel):
+class JobCounts(View):
     waiting: int = 0
     running: int = 0
     done: int = 0
@@ -26,11 +24,31 @@ class JobCounts(BaseModel):
         return self.waiting + self.running + self.ended
 
 
-class BatchStatus(BaseModel):
+class Forecast(View):
+    """Seconds from now until the batch is finished."""
+
+    soonest: float
+    latest: float
+
+
+class Submitted(View):
+    batch: str
+    jobs: int
+    first_job_id: int
+    last_job_id: int
+    is_repeat: bool = False
+    """An earlier call under the same key added them, and this one added nothing."""
+
+
+class BatchStatus(View):
+    id: int
     name: str
     app: str
+    outputs: list[FileOrFolder]
     is_broadcasting: bool
+    is_paused: bool
     is_retired: bool
+    finish: Forecast | None = None
     jobs: JobCounts
     purged: int
     """Of the ended jobs, those that are deleted."""
@@ -38,7 +56,7 @@ class BatchStatus(BaseModel):
     """Of the waiting jobs, those that their volunteers so far may not take again."""
 
 
-class Status(BaseModel):
+class Status(View):
     jobs: JobCounts
     waiting_for_another_volunteer: int
     set_aside: int
@@ -48,14 +66,14 @@ class Status(BaseModel):
     batches: list[BatchStatus]
 
 
-class TrickleView(BaseModel):
+class TrickleView(View):
     is_to_host: bool
     is_delivered: bool
     sent_at: int
     text: str
 
 
-class Grant(BaseModel):
+class Grant(View):
     """What a task's credit was reckoned from."""
 
     basis: str
@@ -71,7 +89,15 @@ class Grant(BaseModel):
     explanation: list[str] = []
 
 
-class TaskView(BaseModel):
+class OutputView(View):
+    name: FileOrFolder
+    sha256: str
+    size: int
+    id: str
+    """It is at `outputs/<id>` under the API's address."""
+
+
+class TaskView(View):
     name: str
     host: int
     volunteer: int
@@ -94,9 +120,10 @@ class TaskView(BaseModel):
     reported_at: datetime | None
     stderr: str | None
     trickles: list[TrickleView]
+    outputs: list[OutputView]
 
 
-class JobView(BaseModel):
+class JobView(View):
     name: str
     batch: str
     app: str
@@ -109,25 +136,22 @@ class JobView(BaseModel):
     tasks: list[TaskView]
 
 
-class OutputView(BaseModel):
-    name: OpenName
-    sha256: str
-    size: int
-    path: str
-    """Under the API's address."""
-
-
-class EndedJob(BaseModel):
-    rank: int
+class ReopenedJob(View):
+    id: int
     name: Label
-    state: ShownState
-    failure: str | None
-    outputs: list[OutputView]
     recalled: list[str]
     """The SHA-256 of outputs from before the job was run again."""
 
 
-class HostView(BaseModel):
+class EndedJob(ReopenedJob):
+    rank: int
+    state: ShownState
+    failure: str | None
+    args: list[str]
+    outputs: list[OutputView]
+
+
+class HostView(View):
     id: int
     name: str
     volunteer: str
@@ -143,7 +167,7 @@ class HostView(BaseModel):
     seen_at: datetime
 
 
-class Reason(BaseModel):
+class Reason(View):
     rule: str
     hosts: int
     """How many it stops."""
@@ -152,13 +176,13 @@ class Reason(BaseModel):
     remedy: str
 
 
-class ResourceOutlook(BaseModel):
+class ResourceOutlook(View):
     resource: str
     would_get: int
     reason: Reason | None
 
 
-class WhyHost(BaseModel):
+class WhyHost(View):
     id: int
     name: str
     seen_at: datetime
@@ -166,7 +190,7 @@ class WhyHost(BaseModel):
     resources: list[ResourceOutlook]
 
 
-class WhyJob(BaseModel):
+class WhyJob(View):
     name: str
     state: ShownState
     summary: str
@@ -175,13 +199,13 @@ class WhyJob(BaseModel):
     reasons: list[Reason] = []
 
 
-class PlanClassView(BaseModel):
+class PlanClassView(View):
     name: str
     resource: str
     is_built_in: bool
 
 
-class Backlog(BaseModel):
+class Backlog(View):
     waiting_jobs: int
     unsent_tasks: int
     unsettled_jobs: int
@@ -190,7 +214,7 @@ class Backlog(BaseModel):
     now: datetime
 
 
-class DutyView(BaseModel):
+class DutyView(View):
     name: str
     interval: float
     ran_at: datetime | None = None
@@ -200,20 +224,66 @@ class DutyView(BaseModel):
     error: str | None = None
     set_aside: int = 0
     set_aside_for: str | None = None
-    """The error of one of them."""
+    """Their commonest error."""
 
 
-class Recalled(BaseModel):
+class Recalled(View):
     kind: str
     name: str
     jobs: list[str]
     """As BATCH/NAME."""
 
 
-class RecallView(BaseModel):
+class RecallView(View):
     id: int
     kind: str
     name: str
     jobs: int
     created_at: datetime
     lifted_at: datetime | None
+
+
+class JobUsage(View):
+    """Times and credit are sums over the job's tasks, and peaks the largest."""
+
+    id: int
+    name: str
+    state: ShownState
+    args: str
+    failure: str | None
+    ended_at: datetime | None
+    host: int | None
+    """Whose result was accepted."""
+    tasks: int
+    elapsed_time: float | None
+    cpu_time: float | None
+    peak_working_set: int | None
+    peak_swap: int | None
+    peak_disk: int | None
+    credit: float | None
+
+
+class FailureGroup(View):
+    cause: str
+    count: int
+    example: str
+    """A job's name."""
+    stderr: str = ""
+
+
+class Failures(View):
+    jobs: list[FailureGroup]
+    tasks: list[FailureGroup]
+    """Of all the batch's jobs, whether they have failed or not."""
+    other_tasks: int
+    """With rarer causes."""
+
+
+class VersionView(View):
+    app: str
+    version: str
+    resource: str
+    kind: str
+    stage: str
+    valid_tasks: int
+    created_at: datetime

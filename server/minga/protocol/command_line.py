@@ -5,17 +5,48 @@ It splits on blanks. A word that starts with a quote runs to the next such quote
 
 import re
 from collections.abc import Sequence
+from enum import IntEnum
 
 MAX_WORDS = 90
 """The client's array holds 100, unguarded, and it adds a few of its own."""
 MAX_BYTES = 60_000
+PASS_THROUGH = "--passthrough_child"
+"""BOINC's wrapper hands the words after this to its program."""
 
+_PLAIN = re.compile(r"[A-Za-z0-9_.,:=+/@ -]{0,900}")
+_WRAPPERS_OWN = re.compile(r"--(verbose|config|dockerfile|sporadic)(?: |$)")
+_WINDOWS_LINE_LIMIT = 30_000
 _WORD = re.compile("\"[^\"]*\"|'[^']*'|[^ ]+")
+
+
+class Oddness(IntEnum):
+    """What it takes to carry a command line."""
+
+    PLAIN = 0
+    """BOINC's wrappers split a line again, or hand it to a shell, in short buffers."""
+    PORTABLE = 1
+    UNIX_ONLY = 2
+    """Windows knows no single quotes, escapes with backslashes, and has its own code pages."""
+
+
+def oddness(line: str) -> Oddness:
+    if _PLAIN.fullmatch(line) and not _WRAPPERS_OWN.search(line):
+        return Oddness.PLAIN
+    is_portable = (
+        line.isascii()
+        and len(line) < _WINDOWS_LINE_LIMIT
+        and '\\"' not in line
+        and not any('"' in word for word in split_arguments(line))
+    )
+    return Oddness.PORTABLE if is_portable else Oddness.UNIX_ONLY
 
 
 def join_arguments(arguments: Sequence[str]) -> str:
     if len(arguments) > MAX_WORDS:
         raise ValueError(f"BOINC clients pass at most {MAX_WORDS} arguments; put them in a file")
+    line = " ".join(arguments)
+    if _PLAIN.fullmatch(line) and len(line.split()) == len(arguments) == line.count(" ") + 1:
+        return line
     line = " ".join(map(_quote, arguments))
     if len(line.replace(">", "&gt;").encode()) > MAX_BYTES:
         raise ValueError(f"the arguments are over {MAX_BYTES:,} bytes; put them in a file")

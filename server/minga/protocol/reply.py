@@ -33,6 +33,7 @@ class AppFile(NamedTuple):
     signature: str
     executable: bool
     is_main: bool
+    is_copied: bool = False
 
 
 class Upload(NamedTuple):
@@ -65,6 +66,9 @@ class VersionToRun:
     """Empty on the anonymous platform, where the client has the version already."""
     copies_files: bool
     """For a program that opens plain paths, not the client's link stubs."""
+    is_wrapper: bool = False
+    leading_arguments: str = ""
+    """They go before the job's."""
 
 
 @dataclass(slots=True)
@@ -108,6 +112,7 @@ class SchedulerReply:
     """Only when it changes: the client answers any `hostid` by drawing a new identity."""
     call_back_after: float | None = None
     code_sign_key: str | None = None
+    key_signature: str | None = None
     is_down: bool = False
     acknowledges_trickles: bool = False
     acknowledged: list[str] = field(default_factory=list)
@@ -152,6 +157,9 @@ def render_reply(reply: SchedulerReply) -> bytes:
         parts.append(f"<hostid>{reply.new_host_id}</hostid>\n")
     if reply.code_sign_key:
         parts.append(f"<code_sign_key>\n{reply.code_sign_key}\n</code_sign_key>\n")
+    if reply.key_signature:
+        tag = "code_sign_key_signature"
+        parts.append(f"<{tag}>\n{reply.key_signature}\n</{tag}>\n")
     if reply.acknowledges_trickles:
         parts.append("<message_ack/>\n")
     for name in reply.acknowledged:
@@ -230,7 +238,7 @@ def _add_version(parts: list[str], version: VersionToRun, key: str, files: set[s
             files.add(file.download.name)
             signature = f"<file_signature>\n{file.signature}\n</file_signature>\n"
             parts.append(_download(file.download, "<executable/>\n" * file.executable + signature))
-        use = "<main_program/>\n" if file.is_main else "<copy_file/>\n" * version.copies_files
+        use = "<main_program/>\n" if file.is_main else "<copy_file/>\n" * file.is_copied
         references.append(_reference(file.download, use))
     parts.append(
         f"<app_version>\n<app_name>{version.app}</app_name>\n{key}"
@@ -238,6 +246,8 @@ def _add_version(parts: list[str], version: VersionToRun, key: str, files: set[s
     )
     if version.api_version:
         parts.append(f"<api_version>{version.api_version}</api_version>\n")
+    if version.is_wrapper:
+        parts.append("<is_wrapper/>\n")
     if version.arguments:
         parts.append(f"<cmdline>{version.arguments}</cmdline>\n")
     if version.gpus:

@@ -11,7 +11,7 @@ from minga.credit.records import RELIABLE_AFTER
 from minga.db.engine import Connection
 from minga.db.states import Finding, JobState, TaskState
 from minga.results.distrust import Distrust, Recall
-from minga.results.lifecycle import MAX_ATTEMPTS, Job, Task
+from minga.results.lifecycle import BLAMED, MAX_ATTEMPTS, Job, Task
 
 
 class JobRow(NamedTuple):
@@ -115,7 +115,9 @@ _LOAD_TASKS = text(f"""
             SELECT (SELECT (position, md5, sha256) FROM files WHERE id = file_id) FROM outputs
             WHERE {_OF_THE_TASK}
         ) END,
-        CASE WHEN is_tallied THEN (SELECT credit FROM grants WHERE {_OF_THE_TASK}) END,
+        CASE WHEN state = 'valid' OR job_id = ANY(:reopened) THEN (
+            SELECT credit FROM grants WHERE {_OF_THE_TASK}
+        ) END,
         CASE WHEN state = 'error' OR job_id = ANY(:read) THEN stderr END,
         CASE WHEN job_id = ANY(:inspected) THEN (
             SELECT jsonb_build_array(finding, remark, matches) FROM inspections
@@ -159,21 +161,26 @@ async def load_tasks(
     validators = [(job_id, case.rules.manifest.validator) for job_id, case in by_id.items()]
     wanted = {
         "ids": list(by_id),
+        "reopened": [job_id for job_id, case in by_id.items() if case.job.run_from],
         "read": [job_id for job_id, validator in validators if validator.reads_stderr],
         "inspected": [job_id for job_id, validator in validators if validator.reads_files],
     }
-    for found in (await connection.execute(_LOAD_TASKS, wanted)).all():
-        row = TaskRow(*found)
+    rows = [TaskRow(*found) for found in (await connection.execute(_LOAD_TASKS, wanted)).all()]
+    # Their streaks end in this very transaction.
+    failing = {row.host_id for row in rows if row.state in BLAMED and not row.is_tallied}
+    for row in rows:
         case = by_id[row.job_id]
         case.rows.append(row)
-        case.tasks.append(_task(row, case, distrust))
+        case.tasks.append(_task(row, case, distrust, failing))
 
 
-def _task(row: TaskRow, case: Case, distrust: Distrust) -> Task:
+def _task(row: TaskRow, case: Case, distrust: Distrust, failing: set[int]) -> Task:
     manifest, who = case.rules.manifest, (row.host_id, row.volunteer_id, row.version_id)
     # A host that has failed since it was sent the task is no longer taken at its word.
     is_believed = row.state == TaskState.VALID or (
-        manifest.adaptive_replication and (row.streak or 0) >= RELIABLE_AFTER
+        manifest.adaptive_replication
+        and (row.streak or 0) >= RELIABLE_AFTER
+        and row.host_id not in failing
     )
     task = Task(
         row.attempt,
@@ -204,6 +211,8 @@ def _answer(task: TaskRow, rules: Rules) -> Hashable | None:
     held = {f"{position}:{md5}" for position, md5, _ in task.outputs}
     if not held.issuperset(task.reported_outputs.split()):
         return None
-    if rules.manifest.validator.kind == "bitwise":
-        return frozenset([file for file in task.outputs if file[0] not in rules.ignored])
-    return task.attempt if rules.manifest.validator.reads_files else ()
+    if rules.manifest.validator.reads_files:
+        return task.attempt
+    compared = [file for file in task.outputs if file[0] not in rules.ignored]
+    is_bitwise = rules.manifest.validator.kind == "bitwise"
+    return frozenset(compared if is_bitwise else [file[0] for file in compared])

@@ -17,7 +17,7 @@ NO_TASK = -1
 Facts = dict[str, Any]
 
 _KEYS = Rows("wanted", "job_id bigint, attempt smallint")
-_FILE = "(SELECT (place, sha256, size, content) FROM files WHERE id = file_id)"
+_FILE = "(SELECT (place, sha256, size, content) FROM files WHERE id = file_id AND url IS NULL)"
 _LOAD = text(f"""
     SELECT wanted.*, job.*, batch.*, task.*,
         ARRAY(
@@ -49,7 +49,7 @@ async def load_facts(
             names[place - 1]: (place - 1, sha256, size, str(blobs.path(sha256)), None)
             if content is None
             else (place - 1, sha256, size, None, b64encode(content).decode())
-            for place, sha256, size, content in files
+            for place, sha256, size, content in filter(None, files)
         }
 
     facts = {}

@@ -5,18 +5,19 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+import orjson
 from sqlalchemy import select, text, update
 
+from minga.accounts.callers import Caller
 from minga.apps.hook_settings import Generator
 from minga.db.locks import Lock
 from minga.db.tables import apps, batches
-from minga.errors import MingaError, describe
+from minga.errors import MingaError
 from minga.files import store as file_store
 from minga.files.blobs import Arrival, arrival_at, blob_of
 from minga.hooks.process import HookError
-from minga.jobs.spec import JobSpec, job_fields
-from minga.jobs.submit import submit
+from minga.jobs.spec import job_fields
+from minga.jobs.submit import Order, submit
 from minga.logs import log
 from minga.results.backlog import count_unsettled, count_waiting
 from minga.results.hooked import Turn, Workplace, for_each_app
@@ -75,7 +76,7 @@ async def _top_up(turn: Turn, generator: Generator) -> int:
         await file_store.record(connection, turn.place.blobs, arrivals)
         await file_store.hold(connection, [blob.sha256 for blob, _ in arrivals], turn.now)
     async with connection.begin():
-        await submit(connection, app.name, name, turn.publisher_id, specs)
+        await submit(connection, Order(Caller(turn.publisher_id), app.name, name), specs)
         is_next = batches.c.generated == start
         counted = update(batches).where(is_the_batch, is_next, ~batches.c.is_cancelled)
         if not (await connection.execute(counted.values(generated=start + len(specs)))).rowcount:
@@ -83,10 +84,10 @@ async def _top_up(turn: Turn, generator: Generator) -> int:
     return len(specs)
 
 
-def _read(made: list[Any], inputs: list[str], start: int) -> tuple[list[JobSpec], list[Arrival]]:
+def _read(made: list[Any], inputs: list[str], start: int) -> tuple[list[bytes], list[Arrival]]:
     arrivals: dict[str, Arrival] = {}
 
-    def digest_of(path: str) -> str:
+    def digest_of(_name: str, path: str) -> str:
         if path not in arrivals:
             arrivals[path] = arrival_at(Path(path), blob_of(Path(path)))
         return arrivals[path].blob.sha256
@@ -94,9 +95,7 @@ def _read(made: list[Any], inputs: list[str], start: int) -> tuple[list[JobSpec]
     specs = []
     for number, job in enumerate(made, start):
         try:
-            specs.append(JobSpec.model_validate(job_fields(job, inputs, digest_of)))
-        except ValidationError as error:
-            raise MingaError(f"job {number}: {describe(error.errors())}") from None
-        except MingaError as error:
+            specs.append(orjson.dumps(job_fields(job, inputs, digest_of)))
+        except (MingaError, TypeError) as error:
             raise MingaError(f"job {number}: {error}") from None
     return specs, list(arrivals.values())

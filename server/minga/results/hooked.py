@@ -81,14 +81,21 @@ async def for_each_app(
     """An app whose hook is busy or hangs is left to the pass that has it."""
     await place.hooks.close_idle()
     async with place.engine.connect() as connection:
-        async with connection.begin():
-            ids = list(await connection.scalars(waiting_apps, {"now": now}))
-        count = 0
-        for app_id in random.sample(ids, len(ids)):
-            async with if_free(connection, lock, str(app_id)) as is_ours:
+        ids = list(await connection.scalars(waiting_apps, {"now": now}))
+    count, faults = 0, []
+    for app_id in random.sample(ids, len(ids)):
+        try:
+            async with (
+                place.engine.connect() as connection,
+                if_free(connection, lock, str(app_id)) as is_ours,
+            ):
                 if is_ours:
                     async with connection.begin():
                         app = (await connection.execute(_APP, {"id": app_id})).one()
                     facts = read_manifest(app.manifest), app.code_id, app.publisher_id
                     count += await work(Turn(place, connection, lock, app_id, *facts, now))
-        return count
+        except Exception as fault:
+            faults.append(fault)
+    if faults:
+        raise faults[0]
+    return count

@@ -23,7 +23,7 @@ _WAITING_APPS = text(f"""
 """)
 # Once a job is done, a task is compared with the accepted one alone.
 _DUE = text(f"""
-    SELECT job_id, attempt, tries, job.accepted_attempt, ARRAY(
+    SELECT job_id, attempt, tries, due_at, job.accepted_attempt, ARRAY(
         SELECT attempt FROM inspections other
         WHERE job_id = due.job_id AND CAST(finding AS text) NOT IN ('pending', 'bad') AND (
             SELECT state = 'returned' FROM tasks
@@ -39,9 +39,9 @@ _DUE = text(f"""
 _FOUND = Rows(
     "found",
     """job_id bigint, attempt smallint, finding finding, remark text, matches text, error text,
-    due_at timestamptz""",
+    due_at timestamptz, was_due_at timestamptz""",
 )
-# Publishing the app again may have dropped these rows, which then stay dropped.
+# A row that is due at another time by now was asked for again, of a new validator.
 _SAVE = text(f"""
     WITH saved AS (
         UPDATE inspections SET finding = found.finding, remark = found.remark, error = found.error,
@@ -49,6 +49,7 @@ _SAVE = text(f"""
             tries = tries + CAST(found.error IS NOT NULL AS integer)
         FROM {_FOUND}
         WHERE {same("inspections.job_id", "found.job_id")} AND inspections.attempt = found.attempt
+            AND inspections.due_at = found.was_due_at
         RETURNING found.job_id, found.error
     )
     INSERT INTO reviews (job_id, due_at) SELECT job_id, :now FROM saved WHERE error IS NULL
@@ -113,7 +114,17 @@ async def _inspect_some(turn: Turn) -> int:
                 log.warning("a job is set aside", job=facts[key]["task"], cause=error)
             if row.accepted_attempt is None and finding not in (Finding.PENDING, Finding.BAD):
                 peers[row.job_id].append(row.attempt)
-        found.append((*key, finding, remark, array_text(matches), error, turn.retry_at(row.tries)))
+        found.append(
+            (
+                *key,
+                finding,
+                remark,
+                array_text(matches),
+                error,
+                turn.retry_at(row.tries),
+                row.due_at,
+            )
+        )
         if turn.is_over:
             break
     async with connection.begin():

@@ -15,6 +15,7 @@ MAX_TIE_BREAKERS = 4
 MAX_ATTEMPTS = 30
 
 ERRORS = (TaskState.ERROR, TaskState.INCOMPLETE, TaskState.REJECTED)
+BLAMED = (*ERRORS, TaskState.INVALID, TaskState.TIMED_OUT, TaskState.UNSTARTED)
 _COMMITTING = (TaskState.RUNNING, TaskState.RETURNED, TaskState.TIMED_OUT)
 
 
@@ -125,7 +126,13 @@ def rests_on_distrusted(job: Job, tasks: Sequence[Task]) -> bool:
     left = [task for task in tasks if task.state == TaskState.VALID and not task.is_distrusted]
     if not any(task.attempt == job.accepted_attempt for task in left):
         return True
-    return not any(t.is_trusted or t.is_alone for t in left) and _votes(left) <= job.quorum // 2
+    stands_alone = any(_may_decide_alone(task, job.quorum) for task in left)
+    return not stands_alone and _votes(left) <= max(job.quorum, 2) // 2
+
+
+def _may_decide_alone(task: Task, quorum: int, *, is_only: bool = True) -> bool:
+    is_believed = task.is_trusted or quorum == 1 or (task.is_alone and is_only)
+    return is_believed and task.finding != Finding.SUSPICIOUS
 
 
 def _votes(tasks: Iterable[Task]) -> int:
@@ -140,8 +147,7 @@ def _votes(tasks: Iterable[Task]) -> int:
 
 def _consensus(sound: Sequence[Task], quorum: int) -> Task | None:
     for task in sound:
-        may_decide = quorum == 1 or (task.is_alone and len(sound) == 1)
-        if (task.is_trusted or may_decide) and task.finding != Finding.SUSPICIOUS:
+        if _may_decide_alone(task, quorum, is_only=len(sound) == 1):
             return task
     if _votes(sound) < (quorum := max(quorum, 2)):
         return None

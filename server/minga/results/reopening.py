@@ -14,8 +14,17 @@ _UNJUDGE = text("""
     WITH uninspected AS (DELETE FROM inspections WHERE job_id = ANY(:ids)),
     undelivered AS (DELETE FROM deliveries WHERE job_id = ANY(:ids))
     UPDATE tasks
-    SET state = CAST(CASE WHEN is_thinned THEN 'unused' ELSE 'returned' END AS task_state)
+    SET state = CAST(CASE WHEN is_thinned THEN 'unused' ELSE 'returned' END AS task_state),
+        is_tallied = state = 'invalid'
     WHERE job_id = ANY(:ids) AND state IN ('valid', 'invalid')
+""")
+# As in a submission: this lock keeps lanes from being closed, and lanes come before counts.
+_HOLD_BATCHES = text("""
+    SELECT FROM batches WHERE id IN (SELECT batch_id FROM jobs WHERE id = ANY(:ids)) FOR KEY SHARE
+""")
+_OPEN_LANES = text("""
+    UPDATE lanes SET is_open = true
+    WHERE id IN (SELECT lane_id FROM jobs WHERE id = ANY(:ids)) AND NOT is_open
 """)
 _UNCOUNT = text("""
     UPDATE batches SET done = done - reopened.were_done, failed = failed - reopened.had_failed
@@ -29,9 +38,7 @@ _REOPEN = text("""
     WITH reopened AS (
         UPDATE jobs SET state = 'open', accepted_attempt = NULL, failure = NULL, end_rank = NULL,
             ended_at = NULL, run_from = (SELECT max(attempt) + 1 FROM tasks WHERE job_id = jobs.id)
-        WHERE id = ANY(:ids) RETURNING id, lane_id
-    ), lanes AS (
-        UPDATE lanes SET is_open = true WHERE id IN (SELECT lane_id FROM reopened) AND NOT is_open
+        WHERE id = ANY(:ids) RETURNING id
     )
     INSERT INTO reviews (job_id, due_at) SELECT id, :now FROM reopened
 """)
@@ -40,7 +47,8 @@ _REOPEN = text("""
 async def reopen(connection: Connection, job_ids: Collection[int], now: datetime) -> None:
     """The jobs must be locked, and be done or failed."""
     ids = {"ids": list(job_ids)}
-    await connection.execute(_UNJUDGE, ids)
+    for statement in (_HOLD_BATCHES, _OPEN_LANES, _UNJUDGE):
+        await connection.execute(statement, ids)
     await acquire(connection, Lock.CREDIT)
     await connection.execute(_UNCOUNT, ids)
     await connection.execute(_REOPEN, ids | {"now": now})

@@ -26,11 +26,10 @@ from minga.protocol.names import TaskKey
 from minga.results.cases import Case, TaskRow, load_tasks, lock_cases
 from minga.results.causes import cause_of
 from minga.results.endings import Ending, end_jobs
-from minga.results.lifecycle import ERRORS, Decision, Failure, Task, advance
+from minga.results.lifecycle import BLAMED, ERRORS, Decision, Failure, Task, advance
 from minga.results.reviews import set_aside, take_due
 
 _MAX_OVERRUN = 1000
-_BLAMED = (*ERRORS, TaskState.INVALID, TaskState.TIMED_OUT)
 
 _LOCK_QUEUE = text("""
     SELECT job_id, lane_id, copies, barred FROM queue WHERE job_id = ANY(:ids)
@@ -39,7 +38,7 @@ _LOCK_QUEUE = text("""
 _VERDICTS = Rows(
     "verdict",
     """job_id bigint, attempt smallint, seen task_state, state task_state, validator text,
-    objection text""",
+    objection text, is_alone boolean""",
 )
 _QUEUED = Rows(
     "queued",
@@ -51,7 +50,7 @@ _UNINSPECTED = Rows("uninspected", "job_id bigint, attempt smallint, app_id inte
 _APPLY = text(f"""
     WITH verdicts AS (
         UPDATE tasks SET state = verdict.state, is_tallied = true, validator = verdict.validator,
-            objection = verdict.objection
+            objection = verdict.objection, is_alone = verdict.is_alone
         FROM {_VERDICTS}
         WHERE {same("tasks.job_id", "verdict.job_id")} AND tasks.attempt = verdict.attempt
             AND tasks.state = verdict.seen
@@ -70,11 +69,8 @@ _APPLY = text(f"""
     SELECT nextval('started_positions'), :now, job_id, lane_id, copies, attempts, holder, network,
         hardware, CAST(barred AS integer[])
     FROM {_QUEUED}
-    ON CONFLICT (job_id) DO UPDATE SET
-        (position, started_at, lane_id, copies, attempts, holder, network, hardware, barred) = (
-            excluded.position, excluded.started_at, excluded.lane_id, excluded.copies,
-            excluded.attempts, excluded.holder, excluded.network, excluded.hardware, excluded.barred
-        )
+    ON CONFLICT (job_id) DO UPDATE
+    SET position = excluded.position, started_at = excluded.started_at, {_QUEUED.from_excluded()}
 """)
 
 
@@ -186,17 +182,33 @@ def _work(row: TaskRow, task: Task, *, was_checked: bool = True) -> Work:
         task.finding == Finding.OUTLIER,
     )
     key = TaskKey(row.job_id, row.attempt)
-    return Work(key, row.host_id, row.volunteer_id, row.version_id, effort, was_checked)
+    return Work(
+        key,
+        row.host_id,
+        row.volunteer_id,
+        row.version_id,
+        effort,
+        was_checked,
+        row.state != TaskState.UNSTARTED,
+    )
 
 
 def _decide(case: Case, changes: _Changes) -> None:
     job, rules, decision = case.row, case.rules, advance(case.job, case.tasks)
     valid = []
+    was_checked = (
+        job.state == JobState.DONE
+        or sum(state == TaskState.VALID for state in decision.verdicts.values()) > 1
+    )
     for row, task in zip(case.rows, case.tasks, strict=True):
         state = decision.verdicts.get(row.attempt, row.state)
-        is_newly_blamed = state in _BLAMED and not row.is_tallied
+        is_newly_blamed = state in BLAMED and not row.is_tallied
         if state != row.state or is_newly_blamed:
-            judged = rules.validator_label, case.objections.get(row.attempt)
+            judged = (
+                rules.validator_label,
+                case.objections.get(row.attempt),
+                row.is_alone and not was_checked,
+            )
             changes.verdicts.append((job.id, row.attempt, row.state, state, *judged))
             if is_newly_blamed:
                 changes.failures.append(_work(row, task))
@@ -205,7 +217,6 @@ def _decide(case: Case, changes: _Changes) -> None:
         elif state == TaskState.RETURNED and task.finding == Finding.PENDING and not row.inspection:
             changes.uninspected.append((job.id, row.attempt, rules.app_id))
 
-    was_checked = len(valid) > 1 or job.state == JobState.DONE
     unpaid = [
         _work(row, task, was_checked=was_checked or not task.is_alone)
         for row, task in valid
@@ -228,8 +239,8 @@ def _basis(case: Case) -> tuple[str, float | None]:
     manifest = case.rules.manifest
     if case.rules.is_broadcast:
         return "broadcast", 0.0
-    for row in case.rows:
-        if row.credit is not None:
+    for row in reversed(case.rows):
+        if row.state == TaskState.VALID:
             return "late", row.credit
     if manifest.credit == "fixed":
         return "fixed", manifest.job.credit if case.row.credit is None else case.row.credit

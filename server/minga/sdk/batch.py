@@ -1,146 +1,193 @@
 """A batch's progress and results."""
 
-import atexit
-import shutil
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import mkdtemp
+from typing import Any
 
-from minga.errors import MingaError, UnavailableError, suggest
-from minga.files.blobs import blob_of
-from minga.jobs.views import EndedJob, OutputView, Status
-from minga.sdk.transport import Transport, patiently
+from minga.errors import MingaError
+from minga.jobs.views import (
+    EndedJob,
+    Failures,
+    JobCounts,
+    JobUsage,
+    ReopenedJob,
+    Status,
+    Submitted,
+    WhyJob,
+)
+from minga.sdk import downloads
+from minga.sdk.export import write_csv
+from minga.sdk.job import Job, Page
+from minga.sdk.progress import Commentator, as_html, progress_display
+from minga.sdk.transport import PATIENCE, PATIENCE_FOR_RESULTS, Transport, patiently
 from minga.units import counted
 
 POLL_INTERVAL = 0.5
-PARALLEL_TRANSFERS = 4
 
 
-class Job:
-    """A job that has ended. `state` is "done", "failed" or "cancelled"."""
+@dataclass
+class Fetched:
+    """What `Batch.fetch` found."""
 
-    def __init__(self, batch: "Batch", ended: EndedJob) -> None:
-        self.name = ended.name
-        self.state = ended.state
-        self.failure = ended.failure
-        self.rank = ended.rank
-        """Its place in the order of ending."""
-        self._batch = batch
-        self._recalled = ended.recalled
-        self._outputs = {output.name: output for output in ended.outputs}
-
-    def __repr__(self) -> str:
-        return f"<Job {self.name!r} {self.state}>"
-
-    @property
-    def outputs(self) -> list[str]:
-        return list(self._outputs)
-
-    def output(self, name: str) -> Path:
-        """Download an accepted output to a temporary folder, which goes when this program ends."""
-        if self.state != "done":
-            raise MingaError(f"the job {self.name!r} has no outputs: {self.failure or self.state}")
-        if name not in self._outputs:
-            raise MingaError(f"the job has no output {name!r}; {suggest(name, self._outputs)}")
-        return patiently(partial(self._save_one, self._outputs[name], self._batch.scratch))
-
-    def save(self, folder: Path) -> None:
-        """Write the outputs as `folder/<job>/<output>`, except those that are there already."""
-        for output in self._outputs.values():
-            self._save_one(output, folder)
-
-    def _save_one(self, output: OutputView, folder: Path) -> Path:
-        path = folder / self.name / output.name
-        held = blob_of(path).sha256 if path.is_file() else None
-        if held == output.sha256:
-            return path
-        if not path.exists() or held in self._recalled:
-            self._batch.api.download(output.path, path, output.sha256)
-        else:
-            raise MingaError(f"{path} holds something else; move it, or fetch into another folder")
-        return path
+    done: int = 0
+    failed: dict[str, str | None] = field(default_factory=dict)
+    """The cause, by the job's name."""
+    recalled: list[str] = field(default_factory=list)
+    """Jobs with outputs that were saved before, and have now been renamed `*.recalled`."""
 
 
 class Batch:
-    def __init__(self, api: Transport, name: str, added: int = 0) -> None:
-        self.api = api
+    def __init__(self, api: Transport, name: str, submitted: Submitted | None = None) -> None:
         self.name = name
-        self.added = added
-        """How many jobs the call that returned this batch submitted."""
+        self.submitted = submitted
+        """By the call that returned this batch."""
+        self._api = api
 
     def __repr__(self) -> str:
         return f"<Batch {self.name!r}>"
 
-    @cached_property
-    def scratch(self) -> Path:
-        folder = mkdtemp(prefix="minga-outputs-")
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        return Path(folder)
+    def _repr_html_(self) -> str:
+        return as_html(self.status().batches[0])
+
+    def _call(self, method: str, path: str, **options: Any) -> Any:
+        return self._api.call(method, path, params={"batch": self.name}, **options)
 
     def status(self) -> Status:
-        return Status.model_validate(self.api.call("GET", "status", params={"batch": self.name}))
+        return Status.model_validate(self._call("GET", "status"))
+
+    def failures(self) -> Failures:
+        """Failed jobs and tasks, grouped by cause."""
+        return Failures.model_validate(self._call("GET", "failures"))
+
+    def why(self) -> WhyJob | None:
+        """Why one of its jobs is not done. None if all have ended."""
+        answer = self._call("GET", "why/batch")
+        return WhyJob.model_validate(answer) if answer else None
+
+    def pause(self) -> None:
+        """Send no more of it. Tasks that are out go on."""
+        self._call("PUT", "paused", json=True)
+
+    def resume(self) -> None:
+        self._call("PUT", "paused", json=False)
+
+    def set(self, **changes: object) -> dict[str, Any]:
+        """Change its `weight`, `expire_after` or placement, and return them all."""
+        query = {"name": self.name}
+        return dict(self._api.call("PATCH", "settings/batch", params=query, json=changes))
 
     def cancel(self) -> int:
         """Stop the jobs that have not ended, and return how many there were."""
-        return int(self.api.call("POST", "cancel", params={"batch": self.name}))
+        return int(self._call("POST", "cancel"))
+
+    def retry(self, **needs: object) -> int:
+        """Run the failed jobs again, with any new `memory`, `disk`, `flops` or `deadline`."""
+        return int(self._call("POST", "retry", json=needs))
 
     def retire(self) -> int:
         """Delete its jobs, inputs and outputs for good, and return how many jobs those are."""
-        return int(self.api.call("POST", "retire", params={"batch": self.name}))
+        return int(self._call("POST", "retire"))
+
+    def jobs(self) -> Iterator[JobUsage]:
+        """Every job and what it has used, in the order of submission."""
+        for page in self._api.pages("jobs", "id", batch=self.name):
+            yield from map(JobUsage.model_validate, page)
+
+    def export(self, path: str | Path) -> int:
+        """Write `jobs()` as CSV, and return how many there were."""
+        with Path(path).open("w", encoding="utf-8-sig", newline="") as file:
+            return write_csv(self.jobs(), file)
+
+    def _ended_pages(self, after: int, patience: float) -> Iterator[list[EndedJob]]:
+        for page in self._api.pages("results", "rank", after, patience, batch=self.name):
+            yield list(map(EndedJob.model_validate, page))
 
     def ended(self, after: int = 0) -> Iterator[Job]:
         """The jobs that have ended so far, in that order, from the one after that rank."""
-        while page := self.api.call("GET", "results", params={"batch": self.name, "after": after}):
-            yield from (Job(self, EndedJob.model_validate(entry)) for entry in page)
-            after = page[-1]["rank"]
+        return self._ended(after, PATIENCE)
 
-    def watch(self) -> Iterator[Status]:
-        """The batch's status, again and again until every job has ended. Survives a restart."""
+    def _ended(self, after: int, patience: float) -> Iterator[Job]:
+        for jobs in self._ended_pages(after, patience):
+            page = Page(self._api, jobs)
+            yield from (Job(job, page) for job in jobs)
+
+    def _watch(self) -> Iterator[Status]:
         while True:
-            status = patiently(self.status)
+            asked_at = time.monotonic()
+            status = patiently(self.status, PATIENCE_FOR_RESULTS)
+            # A huge batch takes a while to count, and watching it must not keep the server busy.
+            pause = min(max(POLL_INTERVAL, 20 * (time.monotonic() - asked_at)), 5)
             yield status
             if status.jobs.ended == status.jobs.total:
                 return
-            time.sleep(POLL_INTERVAL)
+            time.sleep(pause)
 
-    def as_completed(self) -> Iterator[Job]:
-        """Each job as it ends, failed ones too."""
+    def watch(self, *, progress: bool = True) -> Iterator[Status]:
+        """The batch's status, again and again until every job has ended. Survives a restart."""
+        if not progress:
+            yield from self._watch()
+            return
+        commentator = Commentator(lambda: patiently(self.why, PATIENCE_FOR_RESULTS))
+        with progress_display() as show:
+            for status in self._watch():
+                show(status.batches[0], commentator.notes(status))
+                yield status
+
+    def wait(self, *, progress: bool = True) -> JobCounts:
+        """Until every job has ended."""
+        for status in self.watch(progress=progress):
+            jobs = status.jobs
+        return jobs
+
+    def as_completed(self, *, progress: bool = True) -> Iterator[Job]:
+        """Each job as it ends, failed ones too. One that is run again comes again."""
         seen = 0
-        for _ in self.watch():
-            jobs = patiently(partial(self._list_ended, seen))
-            seen = jobs[-1].rank if jobs else seen
-            yield from jobs
+        for _ in self.watch(progress=progress):
+            for job in self._ended(seen, PATIENCE_FOR_RESULTS):
+                seen = job.rank
+                yield job
 
-    def _list_ended(self, after: int) -> list[Job]:
-        return list(self.ended(after))
-
-    def fetch(self, folder: str | Path) -> list[Job]:
-        """Save the outputs so far as `folder/<job>/<output>`. Return the jobs that have ended.
+    def fetch(self, folder: str | Path) -> Fetched:
+        """Save the outputs so far as `folder/<job>/<output>`, except those that are there.
 
         No file is overwritten, but for a result that was recalled. A job that cannot be saved
         raises an error once the rest have been.
         """
-        jobs, folder = self._list_ended(0), Path(folder)
+        folder, fetched = Path(folder), Fetched()
         if folder.is_file():
             raise MingaError(f"{folder} is a file; name a folder for the outputs")
+        names = self.status().batches[0].outputs
         folder.mkdir(parents=True, exist_ok=True)
+        problems: dict[str, MingaError] = {}
+        for jobs in self._ended_pages(0, PATIENCE):
+            problems |= self._save(jobs, folder)
+            for job in jobs:
+                fetched.done += job.state == "done"
+                if job.state == "failed":
+                    fetched.failed[job.name] = job.failure
+                lacking = set(names) - {output.name for output in job.outputs}
+                if job.recalled and downloads.set_recalled_aside(job, folder / job.name, lacking):
+                    fetched.recalled.append(job.name)
+        for page in self._api.pages("reopened", "id", batch=self.name):
+            for reopened in map(ReopenedJob.model_validate, page):
+                if downloads.set_recalled_aside(reopened, folder / reopened.name, names):
+                    fetched.recalled.append(reopened.name)
+        for name, problem in problems.items():
+            jobs_left = counted(len(problems), "job")
+            raise MingaError(f"saved all but {jobs_left}, such as {name}: {problem}")
+        return fetched
 
-        def problem_saving(job: Job) -> str | None:
+    def _save(self, jobs: list[EndedJob], folder: Path) -> dict[str, MingaError]:
+        """Return what went wrong, by the job's name."""
+        problems, wanted = {}, []
+        for job in jobs:
             try:
-                job.save(folder)
-            except UnavailableError:
-                raise
+                wanted += downloads.outputs_to_save(job.outputs, folder / job.name, job.recalled)
             except MingaError as error:
-                return f"{job.name}: {error}"
-            return None
-
-        with ThreadPoolExecutor(PARALLEL_TRANSFERS) as pool:
-            problems = list(filter(None, pool.map(problem_saving, jobs)))
-        if problems:
-            raise MingaError(
-                f"saved all but {counted(len(problems), 'job')}, such as {problems[0]}"
-            )
-        return jobs
+                problems[job.name] = error
+        unsaved = downloads.save_all(self._api, wanted)
+        return problems | {
+            j.name: unsaved[o.id] for j in jobs for o in j.outputs if o.id in unsaved
+        }

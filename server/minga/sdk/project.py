@@ -1,62 +1,41 @@
 """A project, as a program sees it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-import orjson
-
-from minga.apps.manifest import Manifest, Published
+from minga.apps.fields import check_label
 from minga.errors import MingaError
-from minga.files.blobs import blob_of
-from minga.jobs.report_views import CreditReport, Usage
-from minga.jobs.spec import Submitted, job_fields
-from minga.jobs.views import (
-    Backlog,
-    DutyView,
-    HostView,
-    JobView,
-    PlanClassView,
-    Recalled,
-    RecallView,
-    Status,
-    WhyHost,
-    WhyJob,
-)
-from minga.sdk.batch import PARALLEL_TRANSFERS, Batch
-from minga.sdk.transport import Transport
-from minga.settings import ProjectFolder
-from minga.units import MB
+from minga.jobs.report_views import Usage
+from minga.jobs.views import Backlog, JobView, Status, VersionView, WhyJob
+from minga.sdk.admin import Administration
+from minga.sdk.batch import Batch
+from minga.sdk.downloads import outputs_to_save, save_all
+from minga.sdk.job import Job
+from minga.sdk.transport import Transport, app_path
 
-_DIGESTS_IN_A_CALL = 5000
+if TYPE_CHECKING:
+    from minga.apps.manifest import Manifest
 
 
-class Project:
+class Project(Administration):
     """With no arguments: MINGA_URL and MINGA_TOKEN, or else the project folder at hand."""
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         self._api = Transport(url, token)
 
-    def add_app(self, folder: str | Path, key: str | Path | None = None) -> Published:
-        """Sign an app folder here, so that the key need never be on the server, and publish it."""
-        from minga.apps.folder import read_app
-        from minga.apps.signing import SigningKey
+    def __repr__(self) -> str:
+        return f"<Project {self._api.url}>"
 
-        try:
-            key_path = Path(key) if key else ProjectFolder.find().signing_key
-        except MingaError:
-            raise MingaError("give --key the path of the project's code_signing.pem") from None
-        publication, contents = read_app(Path(folder), SigningKey.load(key_path))
-        self._upload(contents)
-        answer = self._api.call("POST", "apps", json=publication.model_dump(mode="json"))
-        return Published.model_validate(answer)
+    def app(self, name: str) -> "Manifest":
+        from minga.apps.manifest import Manifest
 
-    def app(self, name: str) -> Manifest:
-        return Manifest.model_validate(self._api.call("GET", f"apps/{quote(name, safe='')}"))
+        return Manifest.model_validate(self._api.call("GET", app_path(name)))
+
+    def versions(self, app: str | None = None) -> list[VersionView]:
+        answer = self._api.call("GET", "versions", params={"app": app})
+        return list(map(VersionView.model_validate, answer))
 
     def submit(
         self,
@@ -66,128 +45,85 @@ class Project:
         *,
         broadcast: bool = False,
     ) -> Batch:
-        """A job gives a path for each input, and may give `name`, `args` and `[job]` settings."""
-        inputs = self.app(app).inputs
-        digests: dict[str, str] = {}
+        """A job gives a path, bytes or a URL for each input, and any `name`, `args` or settings."""
+        from minga.sdk.submission import submit
 
-        def digest_of(path: str) -> str:
-            if path not in digests:
-                if not Path(path).is_file():
-                    raise MingaError(f"the input {path!r} is not a file")
-                digests[path] = blob_of(Path(path)).sha256
-            return digests[path]
+        sent = submit(self._api, app, self.app(app).inputs, jobs, batch, broadcast=broadcast)
+        return Batch(self._api, sent.batch, sent)
 
-        with TemporaryFile() as lines:
-            for number, job in enumerate(jobs, 1):
-                try:
-                    lines.write(_job_line(job, inputs, digest_of))
-                except MingaError as error:
-                    raise MingaError(f"job {number}: {error}") from None
-            self._upload({digest: Path(path) for path, digest in digests.items()})
-            lines.seek(0)
-            answer = self._api.call(
-                "POST",
-                f"apps/{quote(app)}/jobs",
-                params={"broadcast": broadcast} | ({} if batch is None else {"batch": batch}),
-                content=iter(partial(lines.read, MB), b""),
-            )
-        submitted = Submitted.model_validate(answer)
-        return Batch(self._api, submitted.batch, added=submitted.jobs)
+    def map(
+        self,
+        app: str,
+        items: Iterable[object],
+        batch: str | None = None,
+        *,
+        shared: Mapping[str, Any] = {},
+        progress: bool = True,
+    ) -> list[Job]:
+        """Run a job for each item, wait for them all, and return them in the items' order.
+
+        An item is a whole job, or the one input that `shared` does not give, or else the `args`.
+        """
+        given = {name.rstrip("/") for name in shared}
+        open_inputs = [name for name in self.app(app).inputs if name.rstrip("/") not in given]
+
+        def job_for(item: object) -> Mapping[str, Any]:
+            if isinstance(item, Mapping):
+                return {**shared, **item}
+            if len(open_inputs) > 1:
+                raise MingaError(f"give each item as a mapping with {', '.join(open_inputs)}")
+            return {**shared, open_inputs[0] if open_inputs else "args": item}
+
+        if isinstance(items, str | bytes | Mapping):
+            raise MingaError(f"give a list of items, not {items!r:.80}")
+        submitted = self.submit(app, map(job_for, items), batch)
+        sent = submitted.submitted
+        assert sent
+        own: dict[int, Job] = {}
+        for job in submitted.as_completed(progress=progress):
+            if sent.first_job_id <= job.id <= sent.last_job_id:
+                own[job.id] = job
+            if len(own) == sent.jobs:
+                return [own[job_id] for job_id in sorted(own)]
+        raise MingaError(f"{sent.jobs - len(own):,} jobs of {sent.batch!r} have expired")
 
     def batch(self, name: str) -> Batch:
+        """One that was submitted before, by any program."""
         self.status(name)
         return Batch(self._api, name)
 
     def status(self, batch: str | None = None) -> Status:
-        params = {} if batch is None else {"batch": batch}
-        return Status.model_validate(self._api.call("GET", "status", params=params))
+        return Status.model_validate(self._api.call("GET", "status", params={"batch": batch}))
 
     def job(self, name: str) -> JobView:
         return JobView.model_validate(self._api.call("GET", "job", params={"name": name}))
 
-    def hosts(self) -> Iterator[HostView]:
-        after = 0
-        while page := self._api.call("GET", "hosts", params={"after": after}):
-            yield from map(HostView.model_validate, page)
-            after = page[-1]["id"]
+    def save_task_outputs(self, job: JobView, folder: str | Path) -> None:
+        """Accepted or not, as `folder/<task>/<output>`."""
+        wanted = [
+            each
+            for task in job.tasks
+            for each in outputs_to_save(task.outputs, Path(folder, check_label(task.name)))
+        ]
+        for problem in save_all(self._api, wanted).values():
+            raise problem
 
-    def trust_host(self, host_id: int, *, is_trusted: bool = True) -> None:
-        self._api.call("PUT", f"hosts/{host_id}/trusted", json=is_trusted)
+    def why_job(self, name: str) -> WhyJob:
+        return WhyJob.model_validate(self._api.call("GET", "why/job", params={"name": name}))
 
     def set(
         self, subject: str, name: object, changes: Mapping[str, Any], *, venue: str = ""
     ) -> dict[str, Any]:
         """Change settings of a "batch", "job", "volunteer" or "host", "preferences" or "scores"."""
-        query = {"name": str(name), "venue": venue}
-        return dict(
-            self._api.call("PATCH", f"settings/{quote(subject)}", params=query, json=dict(changes))
-        )
-
-    def add_plan_classes(self, file: str | Path) -> list[str]:
-        from minga.apps.plan_classes.files import read_plan_classes
-
-        specs = read_plan_classes(Path(file))
-        self._api.call("POST", "plan-classes", json=[spec.model_dump() for spec in specs])
-        return [spec.name for spec in specs]
-
-    def plan_classes(self) -> list[PlanClassView]:
-        return list(map(PlanClassView.model_validate, self._api.call("GET", "plan-classes")))
-
-    def why_host(self, host_id: int) -> WhyHost:
-        return WhyHost.model_validate(self._api.call("GET", f"why/host/{host_id}"))
-
-    def why_job(self, name: str) -> WhyJob:
-        return WhyJob.model_validate(self._api.call("GET", "why/job", params={"name": name}))
+        path, query = f"settings/{quote(subject)}", {"name": str(name), "venue": venue}
+        return dict(self._api.call("PATCH", path, params=query, json=dict(changes)))
 
     def send_trickle(self, task: str, text: str) -> None:
         self._api.call("POST", "trickles", params={"task": task}, json=text)
 
     def backlog(self, app: str) -> Backlog:
-        return Backlog.model_validate(self._api.call("GET", f"apps/{quote(app, safe='')}/backlog"))
-
-    def duties(self) -> list[DutyView]:
-        return list(map(DutyView.model_validate, self._api.call("GET", "duties")))
-
-    def recall(self, kind: str, name: object, *, dry_run: bool = False) -> Recalled:
-        """Distrust a "host", "volunteer", "version" or "gpu", and run what rested on it again."""
-        query = {"kind": kind, "name": str(name), "dry_run": dry_run}
-        return Recalled.model_validate(self._api.call("POST", "recalls", params=query))
-
-    def recalls(self) -> list[RecallView]:
-        return list(map(RecallView.model_validate, self._api.call("GET", "recalls")))
-
-    def lift_recall(self, recall_id: int) -> None:
-        self._api.call("DELETE", f"recalls/{recall_id}")
-
-    def credit_report(self, top: int = 10) -> CreditReport:
-        answer = self._api.call("GET", "reports/credit", params={"top": top})
-        return CreditReport.model_validate(answer)
+        return Backlog.model_validate(self._api.call("GET", app_path(app, "/backlog")))
 
     def usage(self, batch: str | None = None) -> list[Usage]:
-        params = {} if batch is None else {"batch": batch}
-        return list(
-            map(Usage.model_validate, self._api.call("GET", "reports/usage", params=params))
-        )
-
-    def _upload(self, contents: Mapping[str, Path | bytes]) -> None:
-        def put(digest: str) -> None:
-            content = contents[digest]
-            if isinstance(content, bytes):
-                self._api.call("PUT", f"files/{digest}", content=content)
-            else:
-                with content.open("rb") as file:
-                    self._api.call("PUT", f"files/{digest}", content=file)
-
-        digests = list(contents)
-        with ThreadPoolExecutor(PARALLEL_TRANSFERS) as pool:
-            for start in range(0, len(digests), _DIGESTS_IN_A_CALL):
-                some = digests[start : start + _DIGESTS_IN_A_CALL]
-                list(pool.map(put, self._api.call("POST", "files/missing", json=some)))
-
-
-def _job_line(job: Mapping[str, Any], inputs: list[str], digest_of: Callable[[str], str]) -> bytes:
-    fields = job_fields(job, inputs, digest_of)
-    try:
-        return orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
-    except TypeError as error:
-        raise MingaError(f"it holds a value that is neither text nor a number ({error})") from None
+        answer = self._api.call("GET", "reports/usage", params={"batch": batch})
+        return list(map(Usage.model_validate, answer))

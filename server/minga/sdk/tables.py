@@ -2,53 +2,106 @@
 
 import csv
 import json
+import os
+import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
+from io import TextIOWrapper
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
+
+import webencodings
 
 from minga.errors import MingaError, suggest
-from minga.jobs.spec import JOB_KEYS
+from minga.jobs.spec import JOB_KEYS, LINE, is_remote
 
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_LINES = 20
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 Job = dict[str, Any]
 
 
 def jobs_for_files(paths: Sequence[Path], inputs: Sequence[str]) -> Iterator[Job]:
-    """Each job is named after its file, with the ending if that is needed to tell them apart."""
+    """Each job is named after its file, with the ending if that is needed to tell them apart.
+
+    A folder stands for the files in it, unless the input is a folder.
+    """
     if len(inputs) != 1:
-        raise MingaError(f"this app has {len(inputs)} inputs, so list its jobs in a --table")
+        raise MingaError(
+            f"files can fill only one input, and this app needs {', '.join(inputs) or 'none'}; "
+            "give those that all jobs share with --input NAME=PATH, or list the jobs in a --table"
+        )
+    if not inputs[0].endswith("/"):
+        paths = [file for path in paths for file in _files_at(path)]
     stems = Counter(path.stem.casefold() for path in paths)
-    used: set[str] = set()
+    copies: Counter[str] = Counter()
     for path in paths:
-        base = path.stem if stems[path.stem.casefold()] == 1 else path.name
-        name, copy = base, 1
-        while name.casefold() in used:
-            name = f"{base}-{(copy := copy + 1)}"
-        used.add(name.casefold())
+        name = base = (path.stem if stems[path.stem.casefold()] == 1 else path.name) or "job"
+        copies[base.casefold()] += 1
+        if (copy := copies[base.casefold()]) > 1:
+            name = f"{base}-{copy}"
         yield {"name": name, inputs[0]: path}
 
 
-def jobs_in_table(path: Path, inputs: Sequence[str]) -> Iterator[Job]:
+def _files_at(path: Path) -> list[Path]:
+    from minga.apps.program_files import files_in
+
+    if not path.is_dir():
+        return [path]
+    if files := list(files_in(path).values()):
+        return files
+    raise MingaError(f"the folder {path} holds no files")
+
+
+def jobs_in_table(
+    path: Path, inputs: Sequence[str], parameters: Collection[str] = ()
+) -> Iterator[Job]:
     """CSV or JSON Lines. Inputs' paths are relative to the table, or else to the current folder."""
-    keys = {key.casefold(): key for key in (*JOB_KEYS, *inputs)}
+    keys = {name.rstrip("/").casefold(): name for name in inputs}
+    keys |= {key.casefold(): key for key in (*parameters, *JOB_KEYS, *inputs)}
+    find = _finder(path.parent)
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            is_json = file.read(4096).lstrip().startswith(("{", "["))
-            file.seek(0)
-            for row in _json_rows(file, keys) if is_json else _csv_rows(file, keys):
-                for name in inputs:
-                    if isinstance(row.get(name), str):
-                        beside = path.parent / row[name].strip()
-                        row[name] = beside if beside.exists() else row[name].strip()
-                yield row
-    except UnicodeDecodeError:
-        raise MingaError(f'{path} is not text in UTF-8; save it as "CSV UTF-8"') from None
+        lines = _lines(path)
+        start = list(islice(lines, _MAX_TITLE_LINES))
+        is_json = "".join(start).lstrip().startswith(("{", "[{", "[\n", "[\r"))
+        for row in (
+            _json_rows(chain(start, lines), keys) if is_json else _csv_rows(start, lines, keys)
+        ):
+            for name in inputs:
+                if isinstance(row.get(name), str):
+                    row[name] = find(row[name])
+            yield row
     except MingaError as error:
         raise MingaError(f"{path}: {error}") from None
+
+
+def _lines(path: Path) -> Iterator[str]:
+    with path.open("rb") as file:
+        if file.peek(4).startswith(_WORKBOOKS):
+            raise MingaError('it is a workbook or an archive; save it as "CSV UTF-8"')
+        _, encoding = webencodings.decode(file.peek(4)[:4], "utf-8")
+        text = TextIOWrapper(file, encoding.codec_info.name, "replace", newline="")
+        for number, line in enumerate(text, 1):
+            if "\ufffd" in line or "\0" in line:
+                raise MingaError(f'line {number} is not text in UTF-8; save it as "CSV UTF-8"')
+            yield line.removeprefix("\ufeff")
+
+
+def _finder(folder: Path) -> Callable[[str], Path | str]:
+    @lru_cache(10_000)
+    def find(written: str) -> Path | str:
+        if is_remote(written := written.strip()):
+            return written
+        # Windows writes backslashes, and macOS may store an accent apart from its letter.
+        slashed = os.path.expanduser(written.replace("\\", "/"))  # noqa: PTH111
+        spellings = written, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))
+        places = (base / spelling for base in (folder, Path()) for spelling in spellings)
+        return next(filter(os.path.exists, places), written)
+
+    return find
 
 
 def _key(heading: str, keys: dict[str, str], line: int) -> str:
@@ -59,18 +112,25 @@ def _key(heading: str, keys: dict[str, str], line: int) -> str:
     )
 
 
-def _json_rows(file: TextIO, keys: dict[str, str]) -> Iterator[Job]:
-    for line, text in enumerate(file, 1):
+def _json_rows(lines: Iterable[str], keys: dict[str, str]) -> Iterator[Job]:
+    # Numbers stay as they were typed, so that an argument such as 1e5 is passed as it is.
+    decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
+    for line, text in enumerate(lines, 1):
         if not text.strip():
             continue
         try:
-            # Numbers stay as they were typed, so that an argument such as 1e5 is passed as it is.
-            row = json.loads(text, parse_float=str, parse_int=str)
+            row = decode(text)
         except (ValueError, RecursionError):
             row = None
         if not isinstance(row, dict):
             raise MingaError(f"line {line} is not a JSON object; put each job on one line")
-        yield {_key(heading, keys, line): value for heading, value in row.items()}
+        job = {keys.get(key) or _key(key, keys, line): value for key, value in row.items()}
+        if len(job) < len(row):
+            raise MingaError(f"line {line} gives one key twice")
+        if type(words := job.get("args")) is list and bool in map(type, words):
+            job["args"] = [json.dumps(word) if type(word) is bool else word for word in words]
+        job[LINE] = line
+        yield job
 
 
 def _find_header(lines: list[str], keys: dict[str, str]) -> tuple[int, str]:
@@ -89,11 +149,10 @@ def _find_header(lines: list[str], keys: dict[str, str]) -> tuple[int, str]:
     return best
 
 
-def _csv_rows(file: TextIO, keys: dict[str, str]) -> Iterator[Job]:
-    start = list(islice(file, _MAX_TITLE_LINES))
+def _csv_rows(start: list[str], rest: Iterable[str], keys: dict[str, str]) -> Iterator[Job]:
     skipped, separator = _find_header(start, keys)
     # A table that was copied from a page may end in a Markdown fence.
-    lines = ("" if line.strip() == "```" else line for line in chain(start[skipped:], file))
+    lines = ("" if line.strip() == "```" else line for line in chain(start[skipped:], rest))
     rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         yield from _by_heading(((skipped + rows.line_num, cells) for cells in rows), keys)
@@ -110,17 +169,23 @@ def _by_heading(rows: Iterator[tuple[int, list[str]]], keys: dict[str, str]) -> 
     for heading, count in Counter(filter(None, columns)).items():
         if count > 1:
             raise MingaError(f"line {line}: there are two columns named {heading!r}")
+    is_plain = None not in columns
     for line, cells in rows:
-        row = {}
-        for index, cell in enumerate(cells):
-            column, value = columns[index] if index < len(columns) else None, cell.strip()
-            if column and value:
-                row[column] = value
-            # pandas and R number their rows in a first column that has no heading.
-            elif value and not (index == 0 and value.isdigit()):
-                raise MingaError(
-                    f"line {line}: {value!r} is under no heading; name its column, or put quotes "
-                    "around a cell that holds the separator"
-                )
+        if not is_plain or len(cells) > len(columns):
+            _check_headed(cells, columns, line)
+        pairs = zip(columns, map(str.strip, cells), strict=False)
+        row: Job = {column: value for column, value in pairs if column and value}
         if row:
+            row[LINE] = line
             yield row
+
+
+def _check_headed(cells: list[str], columns: list[str | None], line: int) -> None:
+    for index, value in enumerate(map(str.strip, cells)):
+        has_heading = index < len(columns) and columns[index]
+        # pandas and R number their rows in a first column that has no heading.
+        if value and not has_heading and not (index == 0 and value.isdigit()):
+            raise MingaError(
+                f"line {line}: {value!r} is under no heading; name its column, or put quotes "
+                "around a cell that holds the separator"
+            )

@@ -4,19 +4,32 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import httpx
+import orjson
 
-from minga.errors import MingaError, NotFoundError, UnavailableError
-from minga.files.blobs import blob_of
-from minga.settings import ProjectFolder, read_toml
+from minga.errors import ForbiddenError, MingaError, NotFoundError, UnavailableError
 
 Result = TypeVar("Result")
 
-PATIENCE = 600.0
-"""How long a wait for results outlasts a server that is away."""
+PATIENCE = 20.0
+"""How long a transfer outlasts a server that is away."""
+PATIENCE_FOR_RESULTS = 3600.0
+
+
+def _of_the_folder(url: str | None, token: str | None) -> tuple[str, str]:
+    from minga.settings import ProjectFolder, read_toml
+
+    try:
+        folder = ProjectFolder.find()
+    except MingaError as error:
+        raise MingaError(f"{error}; or, from afar, set MINGA_URL and MINGA_TOKEN") from None
+    # The folder's token goes only to the folder's own server.
+    if url and url.lower().rstrip("/") + "/" != read_toml(folder.settings_file).get("url"):
+        raise MingaError(f"set MINGA_TOKEN to a token of {url}")
+    return folder.settings.local_url, token or folder.admin_token.read_text()
 
 
 class Transport:
@@ -25,23 +38,15 @@ class Transport:
         token = token or os.environ.get("MINGA_TOKEN")
         is_local = not (url and token)
         if is_local:
-            try:
-                folder = ProjectFolder.find()
-            except MingaError as error:
-                raise MingaError(f"{error}; or, from afar, set MINGA_URL and MINGA_TOKEN") from None
-            # The folder's token goes only to the folder's own server.
-            if url and url.lower().rstrip("/") + "/" != read_toml(folder.settings_file).get("url"):
-                raise MingaError(f"set MINGA_TOKEN to a token of {url}")
-            url = folder.settings.local_url
-            token = token or folder.admin_token.read_text()
+            url, token = _of_the_folder(url, token)
         assert url and token
         if not url.startswith(("http://", "https://")) or not token.isascii():
             raise MingaError(
                 "the address must start with http:// or https://, and the token be ASCII"
             )
-        self._url = url.rstrip("/") + "/"
+        self.url = url.rstrip("/") + "/"
         self._client = httpx.Client(
-            base_url=self._url + "api/",
+            base_url=self.url + "api/",
             headers={"authorization": f"Bearer {token.strip()}"},
             timeout=httpx.Timeout(10, read=3600, write=600, pool=None),
             trust_env=not is_local,
@@ -52,7 +57,7 @@ class Transport:
         )
 
     @contextmanager
-    def _exchange(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+    def exchange(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
         try:
             with self._client.stream(method, path, **options) as response:
                 if not response.is_success:
@@ -60,7 +65,7 @@ class Transport:
                 yield response
         except httpx.TransportError as error:
             raise UnavailableError(
-                f"no answer from {self._url} ({error}); is `minga up` running there?"
+                f"no answer from {self.url} ({error}); is `minga up` running there?"
             ) from None
 
     def _refusal(self, response: httpx.Response) -> MingaError:
@@ -69,38 +74,42 @@ class Transport:
         try:
             detail = str(response.json()["detail"])
         except (ValueError, KeyError, TypeError):
-            detail = f"{self._url} answered {status} {response.reason_phrase}"
+            detail = f"{self.url} answered {status} {response.reason_phrase}"
         if detail == "Not Found":
-            detail = f"there is no project at {self._url}; check the address and its path"
+            detail = f"there is no project at {self.url}; check the address and its path"
         if status in (502, 503, 504):
             return UnavailableError(detail)
-        return NotFoundError(detail) if status == 404 else MingaError(detail)
+        return {403: ForbiddenError, 404: NotFoundError}.get(status, MingaError)(detail)
 
     def call(self, method: str, path: str, **options: Any) -> Any:
-        with self._exchange(method, path, **options) as response:
-            return response.json() if response.read() else None
+        """Parameters that are None are left out."""
+        options["params"] = {k: v for k, v in options.get("params", {}).items() if v is not None}
+        with self.exchange(method, path, **options) as response:
+            return orjson.loads(body) if (body := response.read()) else None
 
-    def download(self, path: str, target: Path, sha256: str) -> None:
-        """The target is whole or absent, whatever happens."""
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{target.name}.part")
-        try:
-            with self._exchange("GET", path) as response, partial.open("wb") as file:
-                file.writelines(response.iter_bytes())
-            if blob_of(partial).sha256 != sha256:
-                raise MingaError("the server's copy is damaged; run `minga check` there")
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+    def pages(
+        self, path: str, cursor: str, after: int = 0, patience: float = PATIENCE, **params: object
+    ) -> Iterator[list[Any]]:
+        def next_page() -> Any:
+            return self.call("GET", path, params=params | {"after": after})
+
+        while page := patiently(next_page, patience):
+            yield page
+            after = page[-1][cursor]
 
 
-def patiently(read: Callable[[], Result]) -> Result:
-    """Repeat a call that changes nothing while the server restarts."""
-    give_up_at = time.monotonic() + PATIENCE
+def app_path(app: str, rest: str = "") -> str:
+    return f"apps/{quote(app, safe='')}{rest}"
+
+
+def patiently(call: Callable[[], Result], seconds: float = PATIENCE) -> Result:
+    """Make a call that is safe to repeat, through dropped connections and restarts."""
+    give_up_at, pause = None, 0.05
     while True:
         try:
-            return read()
+            return call()
         except UnavailableError:
+            give_up_at = give_up_at or time.monotonic() + seconds
             if time.monotonic() > give_up_at:
                 raise
-            time.sleep(1)
+            time.sleep(pause := min(2 * pause, 1))

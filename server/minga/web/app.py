@@ -12,15 +12,16 @@ from starlette.types import ASGIApp
 
 from minga.db.engine import DATABASE_ERRORS, brief, is_outage
 from minga.db.identity import Identity, load_identity
-from minga.errors import MingaError, NotFoundError, UnavailableError, describe
+from minga.errors import ForbiddenError, MingaError, NotFoundError, UnavailableError, describe
 from minga.logs import log
 from minga.protocol.accounts import AccountError, AccountFault, render_error
 from minga.settings import ProjectFolder
 from minga.web import api, clients, site
 from minga.web.hot_path import HotPath
+from minga.web.parameters import MAX_JSON_SIZE
 from minga.web.services import Project, open_services
 
-_STATUSES: dict[type, int] = {NotFoundError: 404, UnavailableError: 503}
+_STATUSES: dict[type, int] = {ForbiddenError: 403, NotFoundError: 404, UnavailableError: 503}
 
 
 def server_config(folder: ProjectFolder, identity: Identity) -> uvicorn.Config:
@@ -52,7 +53,7 @@ def create_app(folder: ProjectFolder, identity: Identity) -> ASGIApp:
         title="Minga",
         version=version("minga"),
         lifespan=lifespan,
-        max_body_size=api.MAX_JSON_SIZE,
+        max_body_size=MAX_JSON_SIZE,
         openapi_url=f"{prefix}/api/openapi.json",
         # These pages load scripts from other sites.
         docs_url=None,

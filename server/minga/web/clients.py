@@ -15,8 +15,8 @@ from minga.files.store import locate
 from minga.protocol import accounts
 from minga.protocol.accounts import AccountError, AccountFault
 from minga.units import KB
-from minga.web.files import file_response
 from minga.web.services import Project
+from minga.web.serving import file_response
 
 router = APIRouter(include_in_schema=False)
 

@@ -89,7 +89,7 @@ def host_tests(spec: PlanClassSpec) -> Tests[Profile]:
     def libc(host: Profile) -> float:
         if spec.wsl:
             return max((distro.libc_version for distro in host.distros), default=0)
-        return dotted(host.os_version.partition("libc ")[2], 100, 1)
+        return libc_version(host)
 
     tests.between("core_client_version", "a BOINC version of", lambda h: h.client_version)
     for feature in spec.cpu_feature:
@@ -187,3 +187,8 @@ def card_tests(spec: PlanClassSpec) -> Tests[Gpu]:
     ):
         tests.between(field, label, measure, unknown_passes=True)
     return tests
+
+
+def libc_version(host: Profile) -> float:
+    """2.36 is 236, and 0 is unknown."""
+    return dotted(host.os_version.partition("libc ")[2], 100, 1)

@@ -1,0 +1,105 @@
+"""Submitters, their apps and quotas, and tokens."""
+
+import secrets
+from datetime import datetime, timedelta
+
+from sqlalchemy import ColumnElement, delete, exists, func, select, true
+from sqlalchemy.dialects.postgresql import insert
+
+from minga.accounts import passwords, tokens, volunteers
+from minga.accounts.callers import Caller
+from minga.actions.steer import find_volunteer
+from minga.apps.store import find_app
+from minga.db import tables
+from minga.db.engine import Connection
+from minga.errors import ForbiddenError, MingaError, NotFoundError
+from minga.jobs.access_views import NewToken, Submitter, TokenRequest, TokenView
+from minga.protocol.accounts import AccountError
+
+MAX_TOKENS = 100
+
+
+async def put_submitter(connection: Connection, submitter: Submitter, now: datetime) -> None:
+    """An address that has no account gets one, with a password that nobody knows."""
+    try:
+        email = volunteers.clean_email(submitter.email)
+    except AccountError:
+        raise MingaError(f"{submitter.email!r} is not an email address") from None
+    values = submitter.model_dump(include={"max_jobs", "max_storage"})
+    values["app_ids"] = [(await find_app(connection, app))[0] for app in submitter.apps]
+    unknown = await passwords.hash_digest(secrets.token_hex(16))
+    await volunteers.create(connection, email, email.partition("@")[0], unknown, now)
+    if (volunteer := await find_volunteer(connection, email)).is_admin:
+        raise MingaError(f"{email} is an admin, who may use every app already")
+    new = insert(tables.submitters).values(volunteer_id=volunteer.id, **values)
+    await connection.execute(
+        new.on_conflict_do_update(index_elements=["volunteer_id"], set_=values)
+    )
+
+
+async def remove_submitter(connection: Connection, who: str) -> None:
+    """Their tokens go, and their batches stay."""
+    volunteer = await find_volunteer(connection, who)
+    is_theirs = tables.submitters.c.volunteer_id == volunteer.id
+    if not (await connection.execute(delete(tables.submitters).where(is_theirs))).rowcount:
+        raise NotFoundError(f"{volunteer.email} is not a submitter")
+    await connection.execute(
+        delete(tables.tokens).where(tables.tokens.c.volunteer_id == volunteer.id)
+    )
+
+
+async def list_submitters(connection: Connection) -> list[Submitter]:
+    names = dict((await connection.execute(select(tables.apps.c.id, tables.apps.c.name))).all())
+    query = select(tables.submitters, tables.volunteers.c.email).join(tables.volunteers)
+    return [
+        Submitter(
+            email=row.email,
+            apps=[names[app_id] for app_id in row.app_ids],
+            max_jobs=row.max_jobs,
+            max_storage=row.max_storage,
+        )
+        for row in await connection.execute(query.order_by(tables.volunteers.c.email))
+    ]
+
+
+async def create_token(
+    connection: Connection, wanted: TokenRequest, caller: Caller, now: datetime
+) -> NewToken:
+    holder = await find_volunteer(connection, wanted.holder or str(caller.id))
+    is_submitter = exists().where(tables.submitters.c.volunteer_id == holder.id)
+    if not holder.is_admin and not await connection.scalar(select(is_submitter)):
+        raise MingaError(f"{holder.email} is not a submitter; use `minga submitter add` first")
+    if wanted.scope == "admin" and not holder.is_admin:
+        raise MingaError(f"{holder.email} is not an admin; give the scope read or submit")
+    held = select(func.count()).where(tables.tokens.c.volunteer_id == holder.id)
+    if (await connection.execute(held)).scalar_one() >= MAX_TOKENS:
+        raise MingaError(f"{holder.email} has {MAX_TOKENS} tokens; revoke some")
+    expires_at = now + timedelta(seconds=wanted.expires_after) if wanted.expires_after else None
+    token_id, token = await tokens.issue(
+        connection, holder.id, wanted.name, wanted.scope, expires_at
+    )
+    return NewToken(id=token_id, token=token)
+
+
+def _may_manage(caller: Caller) -> ColumnElement[bool]:
+    return true() if caller.may("admin") else tables.tokens.c.volunteer_id == caller.id
+
+
+async def list_tokens(connection: Connection, caller: Caller) -> list[TokenView]:
+    query = select(tables.tokens, tables.volunteers.c.email.label("holder")).join(tables.volunteers)
+    rows = await connection.execute(query.where(_may_manage(caller)).order_by(tables.tokens.c.id))
+    return [TokenView(**row._asdict()) for row in rows]
+
+
+async def revoke_token(connection: Connection, token_id: int, caller: Caller) -> None:
+    columns = tables.tokens.c
+    lasting = select(columns.id).where(columns.scope == "admin", columns.expires_at.is_(None))
+    if (await connection.scalars(lasting.with_for_update())).all() == [token_id] and caller.may(
+        "admin"
+    ):
+        raise MingaError("that is the last admin token that never expires; create another first")
+    gone = delete(tables.tokens).where(columns.id == token_id, _may_manage(caller))
+    if not (scope := await connection.scalar(gone.returning(columns.scope))):
+        raise NotFoundError(f"there is no token {token_id}; `minga token list` shows them")
+    if not caller.may(scope):
+        raise ForbiddenError(f"that takes a token with the scope {scope}")

@@ -1,0 +1,24 @@
+"""When a batch will be finished, going by the rate at which its jobs have been ending."""
+
+from math import sqrt
+
+from minga.jobs.views import Forecast, JobCounts
+
+MIN_ENDED = 3
+SHORTEST_WINDOW = 50
+LEAST_DOUBT = 0.2
+
+
+def window(ended: int) -> int:
+    """How many of the latest endings to go by."""
+    return max(ended // 2, min(ended, SHORTEST_WINDOW))
+
+
+def forecast(jobs: JobCounts, recent: int, seconds: float) -> Forecast | None:
+    """`recent` jobs have ended in the last `seconds`. None if no figure would be honest."""
+    if recent < MIN_ENDED or not jobs.running or seconds <= 0:
+        return None
+    each, doubt = seconds / recent, 1 + LEAST_DOUBT + 2 / sqrt(recent)
+    likely = (jobs.waiting + jobs.running) * each
+    # The last jobs cannot share the fleet. By Little's law one takes `running * each`.
+    return Forecast(soonest=likely / doubt, latest=(likely + 2 * jobs.running * each) * doubt)

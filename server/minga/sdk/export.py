@@ -1,0 +1,25 @@
+"""Writes a batch's jobs as CSV."""
+
+import csv
+import re
+from collections.abc import Iterable
+from typing import TextIO
+
+from minga.jobs.views import JobUsage
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run it otherwise."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def write_csv(jobs: Iterable[JobUsage], file: TextIO) -> int:
+    """Return how many jobs there were."""
+    writer, count = csv.writer(file), 0
+    writer.writerow(JobUsage.model_fields)
+    for job in jobs:
+        writer.writerow(map(_as_text, job.model_dump(mode="json").values()))
+        count += 1
+    return count

@@ -1,0 +1,76 @@
+"""Sends jobs, so that they arrive exactly once."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+import orjson
+
+from minga.errors import MingaError, UnavailableError
+from minga.jobs.spec import job_fields, place_of
+from minga.jobs.views import Submitted
+from minga.sdk.transport import Transport, app_path, patiently
+from minga.sdk.uploads import Uploader
+from minga.units import MB
+
+_AS_A_LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
+
+
+def submit(
+    api: Transport,
+    app: str,
+    inputs: Sequence[str],
+    jobs: Iterable[Mapping[str, Any]],
+    batch: str | None,
+    *,
+    broadcast: bool,
+) -> Submitted:
+    with TemporaryFile(buffering=MB) as lines:
+        are_named = _write(lines, jobs, inputs, Uploader(api))
+        lines.seek(0)
+        # The key depends on the content alone, so it also serves a program that is run again.
+        digest = hashlib.sha256(repr((app, batch, broadcast)).encode())
+        while chunk := lines.read(MB):
+            digest.update(chunk)
+        params = {"batch": batch, "broadcast": broadcast, "key": (key := digest.hexdigest())}
+        tries = 0
+
+        def send() -> Any:
+            nonlocal tries
+            tries += 1
+            lines.seek(0)
+            content = iter(partial(lines.read, MB), b"")
+            return api.call("POST", app_path(app, "/jobs"), params=params, content=content)
+
+        try:
+            submitted = Submitted.model_validate(patiently(send))
+        except UnavailableError as error:
+            raise UnavailableError(f"{error} It is safe to submit the same jobs again") from None
+    submitted.is_repeat &= tries == 1
+    # Named jobs cannot be in one batch twice. Any others may be meant to run again.
+    if not (batch and are_named):
+        with suppress(UnavailableError):
+            patiently(partial(api.call, "DELETE", f"submissions/{key}"))
+    return submitted
+
+
+def _write(
+    lines: IO[bytes], jobs: Iterable[Mapping[str, Any]], inputs: Sequence[str], uploader: Uploader
+) -> bool:
+    """Return whether every job has a name."""
+    are_named, reference = True, uploader.add
+    for number, job in enumerate(jobs, 1):
+        try:
+            fields = job_fields(job, inputs, reference)
+            lines.write(orjson.dumps(fields, option=_AS_A_LINE))
+        except orjson.JSONEncodeError as error:
+            problem = f"it holds a value that is neither text nor a number ({error})"
+            raise MingaError(f"{place_of(job, number)}: {problem}") from None
+        except MingaError as error:
+            raise type(error)(f"{place_of(job, number)}: {error}") from None
+        are_named = are_named and "name" in fields
+    uploader.flush()
+    return are_named
