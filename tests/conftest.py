@@ -15,7 +15,9 @@ from minga.logs import configure_logs
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.processes import require_program  # noqa: E402
 from tests.support.server import Server  # noqa: E402
+from tests.support.stock_client import World  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=200
@@ -70,3 +72,10 @@ def server(start_server):
     server = start_server()
     server.add_app()
     return server
+
+
+@pytest.fixture
+def world(tmp_path, new_database):
+    require_program("boinc", "boinc-client")
+    with ExitStack() as stack:
+        yield lambda **environment: World(stack, tmp_path, new_database(), **environment)

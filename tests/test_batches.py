@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
@@ -23,12 +24,13 @@ from tests.support.server import compute, eventually
 
 @pytest.fixture
 def laptop(server):
-    return server.client(server.admin.weak_key, memory=64 * GB)
+    return server.client(server.admin.weak_key, memory=64 * GB, cpus=4)
 
 
 def test_map_gives_jobs_in_the_order_of_their_items(server, laptop):
-    server.project.submit("upper", [{"in": b"another's", "priority": -1}], "b")
-    with ThreadPoolExecutor() as pool:
+    batch = server.project.submit("upper", [{"in": b"another's", "priority": -1}], "b")
+    with ThreadPoolExecutor() as pool, ExitStack() as stack:
+        stack.callback(batch.cancel)
         mapped = pool.submit(server.project.map, "upper", [b"a", b"b", b"c"], "b")
         eventually(lambda: server.counts() == {"waiting": 4})
         for task in reversed(laptop.call(cpu=3).tasks):
@@ -96,6 +98,7 @@ def test_failures_are_grouped_then_retried_and_exported(server, laptop, tmp_path
     assert "MemoryError" in shown
 
     assert "2 failed jobs" in minga("retry", "b", "--set", "memory=32 GB")
+    server.run("credit")
     assert server.client(memory=8 * GB).call(cpu=1).tasks == []
     compute(laptop, tasks=2, cpu_time=3.0), server.run("credit")
     assert batch.wait(progress=False) == JobCounts(done=2)

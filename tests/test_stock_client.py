@@ -3,16 +3,12 @@
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
-
-import pytest
 
 from minga.protocol.request_parser import parse_request
 from minga.units import MB
-from tests.support.processes import Commands, free_port, require_program
 from tests.support.server import LINUX, eventually, write_app
-from tests.support.stock_client import StockClient, loopback_only
+from tests.support.stock_client import StockClient
 
 # The client samples memory every 10 s, so a shorter task has no peaks.
 SLOW_UPPER = """#!/usr/bin/env python3
@@ -26,38 +22,6 @@ print(sys.argv[1:], file=sys.stderr, flush=True)
 open("out", "w").write(open("in").read().upper() * 3000)
 time.sleep(13)
 """
-
-
-class World:
-    def __init__(self, stack, folder, database_url, **environment):
-        self.stack, self.folder = stack, folder
-        self.prefix = stack.enter_context(loopback_only())
-        self.url = f"http://127.0.0.1:{free_port()}/gaps/"
-        self.minga = Commands(
-            folder / "project", self.prefix, MINGA_LIMITS__REQUEST_INTERVAL="1", **environment
-        )
-        self.admin = self.minga.json(
-            "init", self.minga.folder, "--url", self.url, "--database-url", database_url
-        )
-        stack.enter_context(self.minga.up())
-        eventually(lambda: self.minga.attempt("status").returncode == 0)
-
-    def client(self, name, **options):
-        client = StockClient(self.folder / name, self.prefix, self.url)
-        return self.stack.enter_context(client.running(**options))
-
-    def submit(self, rows):
-        (self.folder / "in.txt").write_text("hello\n")
-        table = "name,in,args\n" + "".join(f"{name},in.txt,{args}\n" for name, args in rows)
-        (self.folder / "jobs.csv").write_text(table)
-        self.minga("submit", "upper", "--table", self.folder / "jobs.csv", "--batch", "b")
-
-
-@pytest.fixture
-def world(tmp_path, new_database):
-    require_program("boinc", "boinc-client")
-    with ExitStack() as stack:
-        yield lambda **environment: World(stack, tmp_path, new_database(), **environment)
 
 
 def test_two_clients_compute_a_batch_and_earn_credit(world, tmp_path):

@@ -8,7 +8,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.processes import free_port, require, running
+from tests.support.processes import Commands, free_port, require, running
 from tests.support.server import eventually
 
 CARDS = Path(__file__).parents[1] / "captures" / "coproc_info_nvidia_amd.xml"
@@ -63,18 +63,18 @@ def loopback_only():
 class StockClient:
     def __init__(self, folder, prefix, url):
         self.folder, self.prefix, self.url, self.port = folder, prefix, url, free_port()
+        # Newer clients start Docker or Podman if they find one on their PATH.
+        self.tools = folder / "tools"
+        self.tools.mkdir(parents=True)
+        (self.tools / "python3").symlink_to(os.path.realpath(sys.executable))
+        for tool in ("tr", "sleep", "mount", "sh"):
+            (self.tools / tool).symlink_to(shutil.which(tool))
+        (folder / "cc_config.xml").write_text(CONFIG)
+        (folder / "global_prefs_override.xml").write_text(PREFERENCES)
+        (folder / "gui_rpc_auth.cfg").write_text("password")
 
     @contextmanager
     def running(self, with_cards=False):
-        # Newer clients start Docker or Podman if they find one on their PATH.
-        tools = self.folder / "tools"
-        tools.mkdir(parents=True)
-        (tools / "python3").symlink_to(os.path.realpath(sys.executable))
-        for tool in ("tr", "sleep", "mount", "sh"):
-            (tools / tool).symlink_to(shutil.which(tool))
-        (self.folder / "cc_config.xml").write_text(CONFIG)
-        (self.folder / "global_prefs_override.xml").write_text(PREFERENCES)
-        (self.folder / "gui_rpc_auth.cfg").write_text("password")
         command = [shutil.which("boinc"), "--dir", self.folder, "--no_info_fetch"]
         command += ["--gui_rpc_port", self.port]
         command += ["--sched_retry_delay_min", 1, "--sched_retry_delay_max", 2]
@@ -88,7 +88,9 @@ class StockClient:
             command = [*unshare, "sh", "-c", script, CARDS, declared, *command]
         with (
             (self.folder / "log").open("w") as log,
-            running([*self.prefix, *command], stdout=log, stderr=log, env={"PATH": str(tools)}),
+            running(
+                [*self.prefix, *command], stdout=log, stderr=log, env={"PATH": str(self.tools)}
+            ),
         ):
             try:
                 eventually(lambda: "Initialization completed" in self.log, 60)
@@ -121,7 +123,39 @@ class StockClient:
     def tasks(self):
         return re.findall(r"^   name: (\S+)", self.command("--get_tasks"), re.MULTILINE)
 
+    def figure(self, name):
+        """Of its first task."""
+        found = re.search(rf"{name}: (\S+)", self.command("--get_tasks"))
+        return float(found[1]) if found else 0
+
     def credit(self):
         return float(
             re.search(r"user_total_credit: (\S+)", self.command("--get_project_status"))[1]
         )
+
+
+class World:
+    """`minga up` and its clients, in a network of their own."""
+
+    def __init__(self, stack, folder, database_url, **environment):
+        self.stack, self.folder = stack, folder
+        self.prefix = stack.enter_context(loopback_only())
+        self.url = f"http://127.0.0.1:{free_port()}/gaps/"
+        self.minga = Commands(
+            folder / "project", self.prefix, MINGA_LIMITS__REQUEST_INTERVAL="1", **environment
+        )
+        self.admin = self.minga.json(
+            "init", self.minga.folder, "--url", self.url, "--database-url", database_url
+        )
+        stack.enter_context(self.minga.up())
+        eventually(lambda: self.minga.attempt("status").returncode == 0)
+
+    def client(self, name, **options):
+        client = StockClient(self.folder / name, self.prefix, self.url)
+        return self.stack.enter_context(client.running(**options))
+
+    def submit(self, rows):
+        (self.folder / "in.txt").write_text("hello\n")
+        table = "name,in,args\n" + "".join(f"{name},in.txt,{args}\n" for name, args in rows)
+        (self.folder / "jobs.csv").write_text(table)
+        self.minga("submit", "upper", "--table", self.folder / "jobs.csv", "--batch", "b")
