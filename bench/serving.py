@@ -41,6 +41,7 @@ class Served:
     project: Project
     pid: int
     """Of `minga up`."""
+    admin_key: str
 
     def add_app(self, name: str, versions: Iterable[str], settings: str = "") -> None:
         for version in versions:
@@ -61,13 +62,13 @@ def serving(role: str = "web", **settings: str) -> Iterator[Served]:
         url = f"http://127.0.0.1:{probe.getsockname()[1]}/"
     with tempfile.TemporaryDirectory(prefix="minga-bench-") as scratch:
         folder = ProjectFolder(Path(scratch) / "project")
-        create_project(folder.root, {"name": "Bench", "url": url}, "admin@minga.invalid")
+        made = create_project(folder.root, {"name": "Bench", "url": url}, "admin@minga.invalid")
         command = pinned(SERVER_CPU, "-m", "minga", "up", "--role", role)
         server = subprocess.Popen(command, cwd=folder.root)
         try:
             project = Project(url, folder.admin_token.read_text())
             patiently(project.status)
-            yield Served(Path(scratch), folder, project, server.pid)
+            yield Served(Path(scratch), folder, project, server.pid, made.weak_key)
         finally:
             server.terminate()
             server.wait()

@@ -35,7 +35,7 @@ def test_the_compiled_program_agrees_with_a_build_that_rounds_differently(server
     minga("submit", "heat", app / "rod.txt", "--sweep", "steps=5000", "--batch", "b")
     work(server.client())
 
-    source = (app / "heat.c").read_text().replace("2 * now[i] +", "now[i] + -now[i] +")
+    source = (app / "heat.c").read_text().replace("now[i] + DIFF", "now[i] / 3 * 3 + DIFF")
     subprocess.run(
         ["cc", "-xc", "-o", tmp_path / "other", "-"], input=source, text=True, check=True
     )

@@ -167,3 +167,10 @@ def test_a_full_disk_refuses_uploads_before_they_are_sent_and_loses_nothing(
         assert status(server, f"<get_file_size>{file['name']}</get_file_size>") == 1
     assert status(server, write_upload(file, CONTENT)) == 0
     assert accepted(server, client, task) == CONTENT
+
+
+@pytest.mark.parametrize(("method", "path"), [("GET", ""), ("POST", "scheduler")])
+def test_a_client_is_left_no_idle_connection_that_could_close_under_it(server, method, path):
+    agent = {"user-agent": "BOINC client (x86_64-pc-linux-gnu 7.20.5)"}
+    assert server.http.request(method, path, headers=agent).headers["connection"] == "close"
+    assert "connection" not in server.http.request(method, path).headers

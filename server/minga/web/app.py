@@ -17,6 +17,7 @@ from minga.logs import log
 from minga.protocol.accounts import AccountError, AccountFault, render_error
 from minga.settings import ProjectFolder
 from minga.web import api, clients, site
+from minga.web.closing import closing_for_clients
 from minga.web.hot_path import HotPath
 from minga.web.parameters import MAX_JSON_SIZE
 from minga.web.services import Project, open_services
@@ -65,7 +66,7 @@ def create_app(folder: ProjectFolder, identity: Identity) -> ASGIApp:
         app.add_api_route(path, _health, include_in_schema=False)
     for error in (MingaError, AccountError, RequestValidationError, *DATABASE_ERRORS):
         app.add_exception_handler(error, _explain)
-    return HotPath(app, folder.settings.path)
+    return closing_for_clients(HotPath(app, folder.settings.path))
 
 
 async def _health(project: Project) -> dict[str, str]:

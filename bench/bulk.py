@@ -1,0 +1,147 @@
+#!/usr/bin/env python3
+"""Measures what scientists wait for: submitting, fetching, cancelling and asking. Linux only.
+
+The server side runs on CPU 0, and each command on CPU 1. Times include the command's start.
+"""
+
+import argparse
+import filecmp
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from serving import LOAD_CPU, Served, pinned, serving, wait_for_quiet
+
+from minga.simulation.client import SimulatedClient
+from minga.simulation.messages import Finished, Machine
+from minga.units import GB, MB
+
+PLATFORM = "x86_64-pc-linux-gnu"
+MIN_JOBS_A_SECOND, MIN_FILES_A_SECOND = 54_000, 1000
+MAX_MEMORY = 250 * MB
+# A process starts with its parent's peak memory, so a small one goes between.
+MEASURING = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+THROUGH_THE_SDK = """
+import sys
+from minga import Project
+jobs = ({"name": f"n{n}", "args": [n], "in": "shared"} for n in range(int(sys.argv[1])))
+Project().submit("load", jobs, "sdk")
+"""
+
+
+class Figure(NamedTuple):
+    what: str
+    seconds: float
+    memory: float
+    limit: float
+    items: int = 0
+
+
+def run(served: Served, *words: object) -> tuple[float, float]:
+    """Seconds, and peak memory."""
+    environment = os.environ | {"MINGA_PROJECT": str(served.folder.root)}
+    command = [sys.executable, "-c", MEASURING, *pinned(LOAD_CPU, *words)]
+    seconds, peak = subprocess.check_output(command, cwd=served.scratch, env=environment).split()
+    return float(seconds), 1024 * float(peak)
+
+
+def minga(served: Served, *words: object) -> tuple[float, float]:
+    return run(served, "-m", "minga", *words)
+
+
+def web_peak(served: Served) -> float:
+    children = Path(f"/proc/{served.pid}/task/{served.pid}/children").read_text().split()
+    statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in children)
+    return 1024.0 * max(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses)))
+
+
+def many_jobs(served: Served, jobs: int) -> Iterator[Figure]:
+    (served.scratch / "shared").write_bytes(os.urandom(1024))
+    with (served.scratch / "jobs.csv").open("w") as table:
+        table.write("name,args,in\n")
+        table.writelines(f"n{number},--seed {number},shared\n" for number in range(jobs))
+    submit = "-m", "minga", "submit", "load", "--batch"
+    for way, words in {
+        "table": (*submit, "table", "--table", "jobs.csv"),
+        "sweep": (*submit, "sweep", "--input", "in=shared", "--sweep", f"n=1..{jobs}"),
+        "sdk": ("-c", THROUGH_THE_SDK, jobs),
+    }.items():
+        wait_for_quiet()
+        yield Figure(f"submit, {way}", *run(served, *words), jobs / MIN_JOBS_A_SECOND, jobs)
+        if served.project.status(way).jobs.waiting != jobs:
+            raise SystemExit("not every job is waiting")
+    served.project.submit("load", ({"in": b"x"} for _ in range(100_000)), "doomed")
+    wait_for_quiet()
+    yield Figure("cancel", *minga(served, "cancel", "doomed"), 2, 100_000)
+    wait_for_quiet()
+    seconds, memory = zip(*(minga(served, "status") for _ in range(5)), strict=True)
+    yield Figure("status", median(seconds), max(memory), 0.5)
+    yield Figure("import the SDK", *run(served, "-c", "from minga import Project"), 0.5)
+
+
+def compute(served: Served, output: bytes | None = None) -> None:
+    """Each job's output is its task's name, unless one is given."""
+    machine = Machine("bench", cpus=64)
+    client = SimulatedClient(served.folder.settings.url, served.admin_key, machine)
+    while tasks := client.call(seconds=1e7, cpu=64).tasks:
+        for task in tasks:
+            client.finish(Finished(task), {"out": output or task.name.encode() * 40})
+    for batch in served.project.status().batches:
+        served.project.batch(batch.name).wait(progress=False)
+
+
+def many_files(served: Served, files: int) -> Iterator[Figure]:
+    (folder := served.scratch / "small").mkdir()
+    for number in range(files):
+        (folder / f"{number}.txt").write_bytes(os.urandom(1024))
+    limit = files / MIN_FILES_A_SECOND
+    yield Figure("submit files", *minga(served, "submit", "load", folder), limit, files)
+    compute(served)
+    wait_for_quiet()
+    yield Figure("fetch files", *minga(served, "fetch", "load-1", "fetched"), limit, files)
+    if len(list(served.scratch.glob("fetched/*/out"))) != files:
+        raise SystemExit("not every output came down")
+
+
+def one_large_file(served: Served, size: int) -> Iterator[Figure]:
+    with (large := served.scratch / "large").open("wb") as file:
+        file.writelines(os.urandom(MB) for _ in range(size // MB))
+    words = "submit", "load", large, "--batch", "large", "--set", f"disk={2 * size}"
+    yield Figure(f"submit {size / GB:g} GB", *minga(served, *words), 600)
+    compute(served, large.read_bytes())
+    yield Figure(f"fetch {size / GB:g} GB", *minga(served, "fetch", "large", "fetched"), 600)
+    if not filecmp.cmp(large, served.scratch / "fetched/large/out", shallow=False):
+        raise SystemExit("the output came down changed")
+
+
+def main() -> None:
+    parts = {"jobs": many_jobs, "files": many_files, "bytes": one_large_file}
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, amount in zip(parts, (1_000_000, 10_000, 1536 * MB), strict=True):
+        parser.add_argument(f"--{name}", type=int, default=amount, help="0 leaves that part out")
+    amounts, missed = vars(parser.parse_args()), []
+    os.sched_setaffinity(0, {LOAD_CPU})
+    for name in filter(amounts.get, parts):
+        with serving("all") as served:
+            served.add_app("load", [PLATFORM])
+            for what, seconds, memory, limit, count in parts[name](served, amounts[name]):
+                rate = f"{count / seconds:9,.0f} a second" if count else ""
+                print(f"{what:16}{seconds:7.2f} s {memory / MB:5.0f} MB {rate}", flush=True)
+                missed += [what] * (seconds > limit or memory > MAX_MEMORY)
+            print(f"{'the server':26}{(peak := web_peak(served)) / MB:5.0f} MB")
+            missed += ["the server's memory"] * (peak > MAX_MEMORY)
+    sys.exit(f"over the target: {', '.join(missed)}" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()
