@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt
+# On all cores, unlike pip. Commands take twice as long to start without it.
+COMPILE := $(BIN)/python -m compileall -qq -j 0 server $(VENV)/lib
 
 .PHONY: demo install test lint
 
@@ -9,6 +11,7 @@ demo: $(VENV)/.installed
 	@$(BIN)/minga demo $(ARGS)
 
 install: $(VENV)/.installed
+	$(COMPILE)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
@@ -29,4 +32,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(INSTALL) --requirement constraints.txt
+	$(COMPILE)
 	@touch $@

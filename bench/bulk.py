@@ -2,6 +2,11 @@
 """Measures what scientists wait for: submitting, fetching, cancelling and asking. Linux only.
 
 The server side runs on CPU 0, and each command on CPU 1. Times include the command's start.
+
+--peer names a command that controls a BOINC server on CPU 0, with these arguments:
+  start bare  reset it, and start only its database
+  submit N    create N jobs with create_work --stdin
+  stop
 """
 
 import argparse
@@ -10,7 +15,8 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -65,7 +71,19 @@ def web_peak(served: Served) -> float:
     return 1024.0 * max(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses)))
 
 
-def many_jobs(served: Served, jobs: int) -> Iterator[Figure]:
+def peer_rate(command: str, jobs: int) -> float:
+    """Jobs a second. They are not sendable yet."""
+    try:
+        subprocess.run([command, "start", "bare"], check=True, stdout=subprocess.DEVNULL)
+        wait_for_quiet()
+        started = time.perf_counter()
+        subprocess.run([command, "submit", str(jobs)], check=True, stdout=subprocess.DEVNULL)
+        return jobs / (time.perf_counter() - started)
+    finally:
+        subprocess.run([command, "stop"], check=True, stdout=subprocess.DEVNULL)
+
+
+def many_jobs(served: Served, jobs: int, rate: float) -> Iterator[Figure]:
     (served.scratch / "shared").write_bytes(os.urandom(1024))
     with (served.scratch / "jobs.csv").open("w") as table:
         table.write("name,args,in\n")
@@ -77,7 +95,7 @@ def many_jobs(served: Served, jobs: int) -> Iterator[Figure]:
         "sdk": ("-c", THROUGH_THE_SDK, jobs),
     }.items():
         wait_for_quiet()
-        yield Figure(f"submit, {way}", *run(served, *words), jobs / MIN_JOBS_A_SECOND, jobs)
+        yield Figure(f"submit, {way}", *run(served, *words), jobs / rate, jobs)
         if served.project.status(way).jobs.waiting != jobs:
             raise SystemExit("not every job is waiting")
     served.project.submit("load", ({"in": b"x"} for _ in range(100_000)), "doomed")
@@ -125,12 +143,22 @@ def one_large_file(served: Served, size: int) -> Iterator[Figure]:
 
 
 def main() -> None:
-    parts = {"jobs": many_jobs, "files": many_files, "bytes": one_large_file}
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name, amount in zip(parts, (1_000_000, 10_000, 1536 * MB), strict=True):
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--peer", metavar="COMMAND")
+    for name, amount in {"jobs": 1_000_000, "files": 10_000, "bytes": 1536 * MB}.items():
         parser.add_argument(f"--{name}", type=int, default=amount, help="0 leaves that part out")
-    amounts, missed = vars(parser.parse_args()), []
+    amounts, missed, wanted = vars(parser.parse_args()), [], float(MIN_JOBS_A_SECOND)
     os.sched_setaffinity(0, {LOAD_CPU})
+    if amounts["peer"] and amounts["jobs"]:
+        wanted = min(wanted, 2 * (theirs := peer_rate(amounts["peer"], amounts["jobs"])))
+        print(f"{'create_work':35}{theirs:9,.0f} a second", flush=True)
+    parts: dict[str, Callable[[Served, int], Iterator[Figure]]] = {
+        "jobs": partial(many_jobs, rate=wanted),
+        "files": many_files,
+        "bytes": one_large_file,
+    }
     for name in filter(amounts.get, parts):
         with serving("all") as served:
             served.add_app("load", [PLATFORM])

@@ -167,3 +167,15 @@ def test_the_shell_completes_commands_and_batches(server):
         assert Commands(server.folder.root, _MINGA_COMPLETE="complete_bash", **state)().split() == [
             offered
         ]
+
+
+def test_a_huge_batch_is_counted_from_the_other_side_with_the_same_figures(server, monkeypatch):
+    server.submit(9), server.submit(2, batch="other", priority=1)
+    first, second = server.client(cpus=8), server.client(cpus=8)
+    compute(first, tasks=5), server.settle()
+    compute(second, tasks=3), second.call(cpu=4)
+    usual = server.counts("b"), server.counts("other")
+    assert usual[0].keys() == {"waiting", "running"}
+
+    monkeypatch.setattr("minga.actions.status.HUGE", 0)
+    assert (server.counts("b"), server.counts("other")) == usual

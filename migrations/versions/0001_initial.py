@@ -659,7 +659,6 @@ def upgrade() -> None:
             "(state = 'done') = (accepted_attempt IS NOT NULL)", name="done_has_result"
         ),
         sa.CheckConstraint("(state = 'open') = (end_rank IS NULL)", name="ended_has_rank"),
-        sa.ForeignKeyConstraint(["batch_id"], ["batches.id"], name="jobs_batch_id_fkey"),
         sa.PrimaryKeyConstraint("id", name="jobs_pkey"),
         sa.UniqueConstraint("name", "batch_id", name="jobs_name_batch_id_key"),
     )

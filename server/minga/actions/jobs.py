@@ -34,7 +34,7 @@ _JOBS = select(
     batches.c.is_paused,
     apps.c.name.label("app"),
     exists().where(queue.c.job_id == jobs.c.id).label("is_queued"),
-).select_from(jobs.join(batches).join(apps))
+).select_from(jobs.join(batches, batches.c.id == jobs.c.batch_id).join(apps))
 _SET_ASIDE_FOR = text(f"SELECT error FROM ({SET_ASIDE}) aside WHERE job_id = :id")
 
 

@@ -12,19 +12,31 @@ from minga.jobs.forecast import forecast, window
 from minga.jobs.views import BatchStatus, JobCounts, Status
 
 _IS_ASKED_FOR = "batch.id BETWEEN :first AND :last AND owner_id = COALESCE(:owner, owner_id)"
+HUGE = 100_000
+"""With more open jobs, it is quicker to count those that run than those that wait."""
+_RUNNING = """
+    SELECT count(*) FROM (
+        SELECT job_id FROM tasks WHERE state = 'running' UNION SELECT job_id FROM (
+            SELECT job_id FROM reviews UNION SELECT job_id FROM inspections WHERE finding = 'pending'
+        ) awaited WHERE (SELECT false FROM queue WHERE job_id = awaited.job_id) IS NULL
+    ) busy WHERE (SELECT batch_id = batch.id AND state = 'open' FROM jobs WHERE id = job_id)
+"""
 # One statement, so that the figures add up. A job waits while it is queued and no task of it runs.
 _STATUS = text(f"""
     SELECT batch.id, batch.name, apps.name AS app, total, done, failed, cancelled, purged,
         is_paused, retired_at IS NOT NULL AS is_retired, batch.created_at, last_rank, waiting.*,
-        outputs,
+        outputs, CASE WHEN is_huge THEN ({_RUNNING}) END AS running,
         batch.id IN (SELECT batch_id FROM broadcasts JOIN lanes ON lanes.id = lane_id)
             AS is_broadcasting
-    FROM (SELECT * FROM batches batch WHERE {_IS_ASKED_FOR} ORDER BY id LIMIT :limit) batch
+    FROM (
+        SELECT *, total - done - failed - cancelled > :huge AS is_huge FROM batches batch
+        WHERE {_IS_ASKED_FOR} ORDER BY id LIMIT :limit
+    ) batch
     JOIN apps ON apps.id = batch.app_id, LATERAL (
         SELECT COALESCE(sum(fresh.count), 0) AS fresh, COALESCE(sum(started.count), 0) AS started,
             COALESCE(sum(started.barring), 0) AS waiting_for_another_volunteer
         FROM lanes, LATERAL (
-            SELECT count(*) FROM queue WHERE lane_id = lanes.id AND attempts = 0
+            SELECT count(*) FROM queue WHERE lane_id = lanes.id AND attempts = 0 AND NOT is_huge
         ) fresh, LATERAL (
             SELECT count(*), count(*) FILTER (WHERE holder > 0) AS barring FROM queue
             WHERE lane_id = lanes.id AND attempts > 0 AND NOT EXISTS (
@@ -97,9 +109,13 @@ async def _describe(
     connection: Connection, asked: dict[str, Any], now: datetime
 ) -> list[BatchStatus]:
     listed = []
-    for row in await connection.execute(_STATUS, asked):
-        counts = JobCounts(waiting=row.fresh + row.started, **row._asdict())
-        counts.running = row.total - counts.total
+    for row in await connection.execute(_STATUS, asked | {"huge": HUGE}):
+        counts = JobCounts(done=row.done, failed=row.failed, cancelled=row.cancelled)
+        still_open = row.total - counts.ended
+        counts.waiting = (
+            row.fresh + row.started if row.running is None else still_open - row.running
+        )
+        counts.running = still_open - counts.waiting
         listed.append(batch := BatchStatus(jobs=counts, **row._asdict()))
         if counts.running and not row.is_paused and (recent := window(row.done + row.failed)):
             rank, since = row.last_rank - recent, row.created_at

@@ -130,7 +130,7 @@ async def steer_job(
         raise MingaError(f"the job is {job.state.value}, so it can no longer be placed")
     home = (
         select(lanes.c.terms, batches.c.terms, batches.c.app_id)
-        .join(batches)
+        .join(batches, batches.c.id == jobs.c.batch_id)
         .where(lanes.c.id == job.lane_id)
     )
     text, of_batch, app_id = (await connection.execute(home)).one()

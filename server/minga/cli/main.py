@@ -48,7 +48,7 @@ def _options(_: Annotated[bool, typer.Option("--version", callback=_show_version
     pass
 
 
-def main() -> None:
+def run() -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     try:
         cli(prog_name="minga")

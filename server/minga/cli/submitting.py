@@ -44,6 +44,8 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Submit jobs: all of them or, if any is wrong, none."""
+    from minga.sdk.submission import OfFixedFiles
+
     if files and table:
         raise MingaError("give either input files or --table FILE")
     if not (files or table or sweep or settings or args is not None):
@@ -52,7 +54,7 @@ def submit(
         raise MingaError("a broadcast goes on until it is cancelled, so it cannot be waited for")
     project, shared = Project(), settings_from(settings or [])
     jobs = _jobs(project.app(app).inputs, files or [], table, sweep or [], args, shared)
-    submitted = project.submit(app, jobs, batch, broadcast=broadcast)
+    submitted = project.submit(app, OfFixedFiles(jobs), batch, broadcast=broadcast)
     assert submitted.submitted
     count, is_repeat = submitted.submitted.jobs, submitted.submitted.is_repeat
     if not as_json:

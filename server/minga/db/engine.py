@@ -91,12 +91,19 @@ async def open_engine(
         await engine.dispose()
 
 
+COPY_NULL = "\x01"
+
+
 async def copy_rows(
-    connection: Connection, table: str, columns: Sequence[str], rows: Iterable[Sequence[object]]
+    connection: Connection, table: str, columns: Sequence[str], rows: Iterable[str]
 ) -> None:
-    """COPY, in a transaction that has begun. It raises asyncpg's own errors."""
+    """COPY, in a transaction that has begun. It raises asyncpg's own errors.
+
+    Each row is its values with tabs between them. No value holds a control character.
+    """
     driver: Any = (await connection.get_raw_connection()).driver_connection
-    await driver.copy_records_to_table(table, columns=columns, records=rows)
+    source = memoryview("\n".join(rows).replace("\\", "\\\\").encode())
+    await driver.copy_to_table(table, source=source, columns=columns, null=COPY_NULL)
 
 
 def is_outage(error: BaseException) -> bool:

@@ -360,11 +360,12 @@ broadcasts = Table(
     comment="Each becomes a job for every host that matches its lane, when that host calls",
 )
 
+# No batch is ever deleted, and a foreign key to it would slow a large submission by a fifth.
 jobs = Table(
     "jobs",
     metadata,
     _id(BigInteger),
-    _required("batch_id", ForeignKey("batches.id")),
+    _required("batch_id", Integer),
     _required("lane_id", Integer),
     _required("name", Text),
     _required("state", _enum(JobState, "job_state"), default="'open'"),

@@ -1,7 +1,7 @@
 """Checks submitted jobs, and works out all about them that takes no database."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import orjson
 from pydantic import ValidationError
@@ -21,7 +21,7 @@ from minga.jobs.spec import (
     remote_blob,
     split_as_a_shell_would,
 )
-from minga.protocol.command_line import Oddness, join_arguments, oddness
+from minga.protocol.command_line import Oddness, is_plain, join_arguments, oddness
 from minga.protocol.names import input_name
 
 _TERMS = SETTINGS.intersection(Terms._fields)
@@ -42,7 +42,7 @@ class Drafts(NamedTuple):
     inputs: list[tuple[str, ...]]
     demand_numbers: list[int]
     credits: list[float | None]
-    places: list[Fields]
+    lines: Sequence[bytes]
     demands: dict[Demand, int]
     remote: dict[str, Blob]
 
@@ -57,22 +57,23 @@ class Drafter:
         self._earlier = earlier
         self._oddest = oddest
         self._is_admin = is_admin
+        self._last_given: dict[str, str] = {}
+        self._last_files: tuple[str, ...] = ()
 
-    def draft(self, lines: Iterable[bytes]) -> Drafts:
-        drafts = Drafts([], [], [], [], [], [], {}, {})
+    def draft(self, lines: Sequence[bytes]) -> Drafts:
+        drafts = Drafts([], [], [], [], [], lines, {}, {})
         known: dict[object, int] = {}
-        read = job_line().validator.validate_json
+        read, add = job_line().validator.validate_json, self._add
         for line in lines:
             self.count += 1
-            job: Any = None
             try:
-                self._add(job := read(line), drafts, known)
+                add(read(line), drafts, known)
             except ValidationError as error:
-                place = place_of(_as_far_as_readable(line), self.count)
+                place = place_of_line(line, self.count)
                 raise MingaError(f"{place}: {describe(error.errors())}") from None
             except (ValueError, MingaError) as error:
                 kind = ForbiddenError if isinstance(error, ForbiddenError) else MingaError
-                raise kind(f"{place_of(job, self.count)}: {error}") from None
+                raise kind(f"{place_of_line(line, self.count)}: {error}") from None
         return drafts
 
     def _add(self, job: Fields, drafts: Drafts, known: dict[object, int]) -> None:
@@ -80,23 +81,22 @@ class Drafter:
             check_label(name)
         else:
             name = f"{self._batch}-{self._earlier + self.count}"
-        line, odd = "", Oddness.PLAIN
-        if arguments := job.get("args"):
-            words = split_as_a_shell_would(arguments) if isinstance(arguments, str) else arguments
-            if (odd := oddness(line := join_arguments(words))) > self._oddest:
-                raise MingaError(f"{_TOO_ODD[self._oddest]}; put {line[:80]!r} in an input file")
-        files = self._files(job.get("inputs", {}), drafts.remote)
-        sticky = self._app.sticky and input_name(files[self._app.inputs.index(self._app.sticky[0])])
-        own = {key: job[key] for key in SETTINGS.intersection(job)}
-        if (number := known.get(key := (odd, sticky or None, (own and repr(own)) or None))) is None:
-            demand = self._demand(own, odd, sticky or None)
+        line, odd = command_line_for(job.get("args", ""))
+        if odd > self._oddest:
+            raise MingaError(f"{_TOO_ODD[self._oddest]}; put {line[:80]!r} in an input file")
+        if (given := job.get("inputs", {})) != self._last_given or not drafts.names:
+            self._last_given, self._last_files = given, self._files(given, drafts.remote)
+        files, app = self._last_files, self._app
+        sticky = input_name(files[app.inputs.index(app.sticky[0])]) if app.sticky else None
+        own = {} if SETTINGS.isdisjoint(job) else {k: job[k] for k in SETTINGS.intersection(job)}
+        if (number := known.get(key := (odd, sticky, repr(own) if own else None))) is None:
+            demand = self._demand(own, odd, sticky)
             number = known[key] = drafts.demands.setdefault(demand, len(drafts.demands))
         drafts.names.append(name)
         drafts.command_lines.append(line)
         drafts.inputs.append(files)
         drafts.demand_numbers.append(number)
         drafts.credits.append(job.get("credit"))
-        drafts.places.append(job)
 
     def _files(self, given: dict[str, str], remote: dict[str, Blob]) -> tuple[str, ...]:
         inputs, files = self._app.inputs, []
@@ -130,8 +130,19 @@ class Drafter:
         return needs, Terms(**terms, oddness=int(odd), sticky_file=sticky)
 
 
-def _as_far_as_readable(line: bytes) -> object:
+def command_line_for(arguments: str | list[str]) -> tuple[str, Oddness]:
+    if not arguments:
+        return "", Oddness.PLAIN
+    if is_plain(line := arguments if isinstance(arguments, str) else " ".join(arguments)) and (
+        line is arguments or line.count(" ") + 1 == len(arguments)
+    ):
+        return line, Oddness.PLAIN
+    words = split_as_a_shell_would(arguments) if isinstance(arguments, str) else arguments
+    return (line := join_arguments(words)), oddness(line)
+
+
+def place_of_line(line: bytes, number: int) -> str:
     try:
-        return orjson.loads(line)
+        return place_of(orjson.loads(line), number)
     except ValueError:
-        return None
+        return place_of(None, number)

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from hashlib import sha256
+from pathlib import PurePath
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, TypeAdapter
@@ -24,6 +25,8 @@ Fields = dict[str, Any]
 Reference = Callable[[str, Any], str]
 """Gives the SHA-256 for an input's name and its path or bytes."""
 
+_SOURCES = (str, bytes, PurePath, os.PathLike)
+"""Testing for the last is slow."""
 _REMOTE = re.compile(
     r"(https?://[!$-;=?-~]+)#md5=([0-9a-f]{32})(?:&size=([0-9]{1,15}))?", re.IGNORECASE
 )
@@ -87,7 +90,7 @@ def job_fields(job: Mapping[str, Any], inputs: Sequence[str], reference: Referen
     fields: Fields = {"inputs": files}
     for key, value in job.items():
         if (name := key) in inputs or (key not in JOB_KEYS and (name := f"{key}/") in inputs):
-            if not isinstance(value, str | bytes | os.PathLike):
+            if not isinstance(value, _SOURCES):
                 raise MingaError(
                     f"the input {key!r} must be a path, bytes or a URL, not {value!r:.80}"
                 )
@@ -103,11 +106,11 @@ def job_fields(job: Mapping[str, Any], inputs: Sequence[str], reference: Referen
 
 
 def _words(arguments: object) -> list[str]:
-    if isinstance(arguments, bytes | Mapping | set):
-        raise MingaError(f"args must be text or a list, not {arguments!r:.80}")
-    words = []
-    for word in arguments if isinstance(arguments, Iterable) else [arguments]:
-        if word is None or isinstance(word, bytes | list | dict):
+    if type(arguments) is not list:
+        if isinstance(arguments, bytes | Mapping | set):
+            raise MingaError(f"args must be text or a list, not {arguments!r:.80}")
+        arguments = [*arguments] if isinstance(arguments, Iterable) else [arguments]
+    for word in arguments:
+        if word is None or isinstance(word, (bytes, list, dict)):
             raise MingaError(f"one of its args is {word!r:.80}, which is neither text nor a number")
-        words.append(str(word))
-    return words
+    return [*map(str, arguments)]

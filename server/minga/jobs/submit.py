@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any
 
 import asyncpg
@@ -13,17 +13,16 @@ from sqlalchemy import Row, delete, func, insert, select, text, update
 from minga.accounts.callers import Caller
 from minga.apps.manifest import Manifest, VersionKind, oddest_arguments
 from minga.apps.store import find_app
-from minga.db.engine import Connection, copy_rows
+from minga.db.engine import COPY_NULL, Connection, copy_rows
 from minga.db.events import announce_lanes
 from minga.db.locks import Lock, acquire
 from minga.db.tables import batches, submissions, versions
 from minga.errors import ForbiddenError, MingaError
 from minga.files import store as file_store
-from minga.jobs.drafts import Demand, Drafter, Drafts
+from minga.jobs.drafts import Demand, Drafter, Drafts, place_of_line
 from minga.jobs.inputs import use_inputs
 from minga.jobs.lanes import Needs, Terms, first_position
 from minga.jobs.placement import check_terms
-from minga.jobs.spec import place_of
 from minga.jobs.store import open_lanes
 from minga.jobs.views import Submitted
 from minga.protocol.command_line import Oddness
@@ -34,7 +33,8 @@ MAX_LANES = 20_000
 """In one submission. Every web process holds every lane in memory."""
 
 _CHUNK_JOBS, _CHUNK_BYTES = 10_000, 4 * MB
-_SHARED_COLUMNS = ("name", "lane_id", "command_line", "input_ids", *Needs._fields)
+_SHARED_COLUMNS = ("name", "command_line", "input_ids", "lane_id", *Needs._fields)
+_JOB_COLUMNS = (*_SHARED_COLUMNS, "id", "credit", "batch_id")
 _NEW_IDS = text("SELECT ARRAY(SELECT nextval('jobs_id_seq') FROM generate_series(1, :count))")
 _OPEN_JOBS = text("""
     SELECT COALESCE(sum(total - done - failed - cancelled), 0) FROM batches WHERE owner_id = :id
@@ -197,29 +197,36 @@ class _Writer:
         connection, batch, size = self._connection, self._batch, len(drafts.names)
         await self._check_limits(self.count + size)
         lane_ids = await self._lanes_for(list(drafts.demands))
-        lanes = [lane_ids[number] for number in drafts.demand_numbers]
-        needs = [needs for needs, _ in drafts.demands]
-        figures = zip(*[needs[number] for number in drafts.demand_numbers], strict=True)
-        shared: list[Iterable[Any]] = [drafts.names, lanes, drafts.command_lines]
-        shared += [await self._input_ids(drafts), *figures]
+        # What jobs share is written out once.
+        demands = [
+            "\t".join(map(str, (lane_id, *needs)))
+            for lane_id, (needs, _) in zip(lane_ids, drafts.demands, strict=True)
+        ]
+        inputs, numbers = await self._input_ids(drafts), drafts.demand_numbers
+        rows = [
+            f"{name}\t{line}\t{inputs[files]}\t{demands[number]}"
+            for name, line, files, number in zip(*drafts[:4], strict=True)
+        ]
         if batch.is_broadcast:
-            await copy_rows(connection, "broadcasts", _SHARED_COLUMNS, zip(*shared, strict=True))
+            await copy_rows(connection, "broadcasts", _SHARED_COLUMNS, rows)
         else:
             ids = (await connection.execute(_NEW_IDS, {"count": size})).scalar_one()
             self.first_id, self.last_id = self.first_id or ids[0], ids[-1]
-            jobs = zip(*shared, ids, drafts.credits, repeat(batch.id))
+            batch_id, copies = str(batch.id), str(batch.quorum)
+            rows = [
+                f"{row}\t{job}\t{COPY_NULL if credit is None else credit}\t{batch_id}"
+                for row, job, credit in zip(rows, ids, drafts.credits, strict=True)
+            ]
             try:
-                await copy_rows(
-                    connection, "jobs", (*_SHARED_COLUMNS, "id", "credit", "batch_id"), jobs
-                )
+                await copy_rows(connection, "jobs", _JOB_COLUMNS, rows)
             except asyncpg.UniqueViolationError as error:
                 raise self._name_clash(drafts, error.detail or "") from None
-            starts = [first_position(each.memory) for each in needs]
-            positions = [starts[n] + job for n, job in zip(drafts.demand_numbers, ids, strict=True)]
-            queued = zip(ids, positions, lanes, repeat(batch.quorum))
-            await copy_rows(
-                connection, "queue", ("job_id", "position", "lane_id", "copies"), queued
-            )
+            starts = [first_position(needs.memory) for needs, _ in drafts.demands]
+            rows = [
+                f"{job}\t{starts[number] + job}\t{lane_ids[number]}\t{copies}"
+                for job, number in zip(ids, numbers, strict=True)
+            ]
+            await copy_rows(connection, "queue", ("job_id", "position", "lane_id", "copies"), rows)
         self.count += size
 
     async def _check_limits(self, count: int) -> None:
@@ -245,7 +252,7 @@ class _Writer:
             )
         return [ids[key] for key in keys]
 
-    async def _input_ids(self, drafts: Drafts) -> list[list[int]]:
+    async def _input_ids(self, drafts: Drafts) -> dict[tuple[str, ...], str]:
         connection, uses = self._connection, Counter(chain.from_iterable(drafts.inputs))
         files = await file_store.require(
             connection, uses.keys() - drafts.remote, self._caller.only_own
@@ -254,8 +261,10 @@ class _Writer:
             files |= await file_store.record_remote(connection, drafts.remote.values())
         await use_inputs(connection, self._batch.id, ((files[d][0], n) for d, n in uses.items()))
         await file_store.claim(connection, [file_id for file_id, _ in files.values()])
-        ids = {digests: [files[digest][0] for digest in digests] for digests in set(drafts.inputs)}
-        return [ids[digests] for digests in drafts.inputs]
+        return {
+            digests: "{" + ",".join([str(files[digest][0]) for digest in digests]) + "}"
+            for digests in set(drafts.inputs)
+        }
 
     def _name_clash(self, drafts: Drafts, detail: str) -> MingaError:
         clashing = (
@@ -263,7 +272,7 @@ class _Writer:
         )
         index = max(clashing, default=0)
         return MingaError(
-            f"{place_of(drafts.places[index], self.count + index + 1)}: the batch "
+            f"{place_of_line(drafts.lines[index], self.count + index + 1)}: the batch "
             f"{self._batch.name!r} would have two jobs named {drafts.names[index]!r}; rename one, "
             "or choose another batch"
         )

@@ -13,8 +13,10 @@ MAX_BYTES = 60_000
 PASS_THROUGH = "--passthrough_child"
 """BOINC's wrapper hands the words after this to its program."""
 
-_PLAIN = re.compile(r"[A-Za-z0-9_.,:=+/@ -]{0,900}")
-_WRAPPERS_OWN = re.compile(r"--(verbose|config|dockerfile|sporadic)(?: |$)")
+_PLAIN_WORD = r"(?!--(?:verbose|config|dockerfile|sporadic)(?: |$))[A-Za-z0-9_.,:=+/@-]++"
+"""Those four options are docker_wrapper's own."""
+_PLAIN = re.compile(rf"{_PLAIN_WORD}(?: {_PLAIN_WORD}){{0,{MAX_WORDS - 1}}}+")
+_WRAPPERS_LINE_LIMIT = 900
 _WINDOWS_LINE_LIMIT = 30_000
 _WORD = re.compile("\"[^\"]*\"|'[^']*'|[^ ]+")
 
@@ -29,8 +31,13 @@ class Oddness(IntEnum):
     """Windows knows no single quotes, escapes with backslashes, and has its own code pages."""
 
 
+def is_plain(line: str) -> bool:
+    """Every starter takes it as it stands, and its words have one blank between them."""
+    return len(line) <= _WRAPPERS_LINE_LIMIT and _PLAIN.fullmatch(line) is not None
+
+
 def oddness(line: str) -> Oddness:
-    if _PLAIN.fullmatch(line) and not _WRAPPERS_OWN.search(line):
+    if not line or is_plain(line):
         return Oddness.PLAIN
     is_portable = (
         line.isascii()
@@ -44,9 +51,6 @@ def oddness(line: str) -> Oddness:
 def join_arguments(arguments: Sequence[str]) -> str:
     if len(arguments) > MAX_WORDS:
         raise ValueError(f"BOINC clients pass at most {MAX_WORDS} arguments; put them in a file")
-    line = " ".join(arguments)
-    if _PLAIN.fullmatch(line) and len(line.split()) == len(arguments) == line.count(" ") + 1:
-        return line
     line = " ".join(map(_quote, arguments))
     if len(line.replace(">", "&gt;").encode()) > MAX_BYTES:
         raise ValueError(f"the arguments are over {MAX_BYTES:,} bytes; put them in a file")

@@ -22,18 +22,23 @@ _LOCK_JOBS = text("""
         ORDER BY id FOR NO KEY UPDATE
     ) locked
 """)
-_DEQUEUE = text("DELETE FROM queue USING cancelling WHERE job_id = cancelling.id")
-_END = text("""
+# The range keeps PostgreSQL from reading every other batch's jobs too.
+_IN_RANGE = "BETWEEN (SELECT min(id) FROM cancelling) AND (SELECT max(id) FROM cancelling)"
+_DEQUEUE = text(f"""
+    DELETE FROM queue USING cancelling WHERE job_id = cancelling.id AND job_id {_IN_RANGE}
+""")
+_END = text(f"""
     WITH batch AS (
         UPDATE batches SET cancelled = cancelled + :count, last_rank = last_rank + :count,
             is_cancelled = true
         WHERE id = :batch_id RETURNING last_rank - :count AS last_rank
     ), judged AS (
         INSERT INTO reviews (job_id, due_at)
-        SELECT job_id, :now FROM tasks JOIN cancelling ON id = job_id WHERE state = 'returned'
+        SELECT job_id, :now FROM tasks JOIN cancelling ON id = job_id
+        WHERE state = 'returned' AND job_id {_IN_RANGE}
     )
     UPDATE jobs SET state = 'cancelled', end_rank = last_rank + number, ended_at = :now
-    FROM cancelling, batch WHERE jobs.id = cancelling.id
+    FROM cancelling, batch WHERE jobs.id = cancelling.id AND jobs.id {_IN_RANGE}
 """)
 
 

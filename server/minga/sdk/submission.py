@@ -1,8 +1,9 @@
 """Sends jobs, so that they arrive exactly once."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -19,6 +20,16 @@ from minga.units import MB
 _AS_A_LINE = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
 
 
+@dataclass
+class OfFixedFiles:
+    """Jobs that are made as they are read, without writing to any file."""
+
+    jobs: Iterable[Mapping[str, Any]]
+
+    def __iter__(self) -> Iterator[Mapping[str, Any]]:
+        return iter(self.jobs)
+
+
 def submit(
     api: Transport,
     app: str,
@@ -29,7 +40,9 @@ def submit(
     broadcast: bool,
 ) -> Submitted:
     with TemporaryFile(buffering=MB) as lines:
-        are_named = _write(lines, jobs, inputs, Uploader(api))
+        # A generator may write each job's input to the same path.
+        uploader = Uploader(api, files_may_change=not isinstance(jobs, Sequence | OfFixedFiles))
+        are_named = _write(lines, jobs, inputs, uploader)
         lines.seek(0)
         # The key depends on the content alone, so it also serves a program that is run again.
         digest = hashlib.sha256(repr((app, batch, broadcast)).encode())

@@ -1,11 +1,10 @@
 """Jobs for every combination of some parameters' values."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import product
-from pathlib import Path
+from pathlib import PurePath
 from string import Formatter
 from typing import Any
 
@@ -34,7 +33,6 @@ def sweep(
             raise MingaError(f"the values of {key!r} must be a list, not {values!r:.80}")
     keys, axes = list(parameters), [list(values) for values in parameters.values()]
     words, fields = _pattern([f"{{{key}}}" for key in keys] if args is None else args)
-    labels = [[f"{key}={_label(v)}" for v in axis] for key, axis in zip(keys, axes, strict=True)]
     spent = fields - JOB_KEYS
     for number, base in enumerate(jobs, 1):
         for field in fields - base.keys() - parameters.keys():
@@ -43,9 +41,8 @@ def sweep(
             raise MingaError(f"{place_of(base, number)}: {problem}")
         own = words_in(base["args"]) if base.get("args") else []
         start = [str(base["name"])] if "name" in base else [f"job{number}"] * (number > 1)
-        for values, label in zip(product(*axes), product(*labels), strict=True):
-            job = dict(base)
-            job.update(zip(keys, values, strict=True))
+        for values in product(*axes):
+            job = {**base, **dict(zip(keys, values, strict=True))}
             try:
                 job["args"] = own + [word.format_map(job) for word in words]
             except (ValueError, TypeError) as error:
@@ -53,7 +50,7 @@ def sweep(
             for key in spent:
                 del job[key]
             if keys:
-                job["name"] = ",".join((*start, *label))
+                job["name"] = ",".join([*start, *map(_label, keys, values)])
             yield job
 
 
@@ -78,8 +75,9 @@ def fields_in(args: str) -> set[str]:
     return _pattern(args)[1]
 
 
-def _label(value: object) -> str:
-    return Path(value).name if isinstance(value, os.PathLike) else re.sub(r"[/\\]", "_", str(value))
+def _label(key: str, value: object) -> str:
+    name = value.name if isinstance(value, PurePath) else str(value)
+    return f"{key}={name}".replace("/", "_").replace("\\", "_")
 
 
 def values_in(text: str) -> list[str]:
@@ -104,4 +102,6 @@ def _range(first: str, last: str, given_step: str | None) -> list[str]:
             f"{first}..{last} in steps of {step} must give from 1 to {MAX_VALUES:,} values"
         )
     width = len(first) if re.fullmatch(r"0\d+", first) else 1
+    if "." not in first + last + (given_step or ""):
+        return [f"{n:0{width}}" for n in range(int(start), int(end + step.compare(0)), int(step))]
     return [f"{start + n * step:0{width}f}" for n in range(int((end - start) / step) + 1)]

@@ -71,8 +71,8 @@ def jobs_in_table(
             _json_rows(chain(start, lines), keys) if is_json else _csv_rows(start, lines, keys)
         ):
             for name in inputs:
-                if isinstance(row.get(name), str):
-                    row[name] = find(row[name])
+                if type(written := row.get(name)) is str:
+                    row[name] = find(written)
             yield row
     except MingaError as error:
         raise MingaError(f"{path}: {error}") from None
@@ -90,16 +90,16 @@ def _lines(path: Path) -> Iterator[str]:
             yield line.removeprefix("\ufeff")
 
 
-def _finder(folder: Path) -> Callable[[str], Path | str]:
+def _finder(folder: Path) -> Callable[[str], str]:
     @lru_cache(10_000)
-    def find(written: str) -> Path | str:
+    def find(written: str) -> str:
         if is_remote(written := written.strip()):
             return written
         # Windows writes backslashes, and macOS may store an accent apart from its letter.
         slashed = os.path.expanduser(written.replace("\\", "/"))  # noqa: PTH111
         spellings = written, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))
         places = (base / spelling for base in (folder, Path()) for spelling in spellings)
-        return next(filter(os.path.exists, places), written)
+        return str(next(filter(os.path.exists, places), written))
 
     return find
 
@@ -173,8 +173,9 @@ def _by_heading(rows: Iterator[tuple[int, list[str]]], keys: dict[str, str]) -> 
     for line, cells in rows:
         if not is_plain or len(cells) > len(columns):
             _check_headed(cells, columns, line)
-        pairs = zip(columns, map(str.strip, cells), strict=False)
-        row: Job = {column: value for column, value in pairs if column and value}
+        row: dict[Any, Any] = dict(zip(columns, map(str.strip, cells), strict=False))
+        if not is_plain or "" in row.values():
+            row = {column: value for column, value in row.items() if column and value}
         if row:
             row[LINE] = line
             yield row

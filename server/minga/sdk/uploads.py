@@ -37,8 +37,9 @@ def _stamp(path: str) -> tuple[os.stat_result, Hashable]:
 class Uploader:
     """Call `flush` at the end."""
 
-    def __init__(self, api: Transport) -> None:
+    def __init__(self, api: Transport, *, files_may_change: bool = True) -> None:
         self._api = api
+        self._files_may_change = files_may_change
         self._digests: dict[tuple[str, str], tuple[Hashable, str]] = {}
         self._bundle: dict[str, bytes] = {}
         self._bundle_size = 0
@@ -48,10 +49,12 @@ class Uploader:
         is_folder = name.endswith("/")
         if isinstance(source, bytes) and not is_folder:
             return self._add_bytes(source)
-        path = os.fsdecode(source)
+        path = source if type(source) is str else os.fsdecode(source)
+        known_stamp, digest = self._digests.get((name, path), (None, ""))
+        if digest and not self._files_may_change:
+            return digest
         try:
             status, stamp = _stamp(path)
-            known_stamp, digest = self._digests.get((name, path), (None, ""))
             if known_stamp == stamp:
                 return digest
             if stat.S_IFMT(status.st_mode) != (stat.S_IFDIR if is_folder else stat.S_IFREG):
