@@ -17,7 +17,8 @@ HUGE = 100_000
 _RUNNING = """
     SELECT count(*) FROM (
         SELECT job_id FROM tasks WHERE state = 'running' UNION SELECT job_id FROM (
-            SELECT job_id FROM reviews UNION SELECT job_id FROM inspections WHERE finding = 'pending'
+            SELECT job_id FROM reviews
+            UNION SELECT job_id FROM inspections WHERE finding = 'pending'
         ) awaited WHERE (SELECT false FROM queue WHERE job_id = awaited.job_id) IS NULL
     ) busy WHERE (SELECT batch_id = batch.id AND state = 'open' FROM jobs WHERE id = job_id)
 """
