@@ -28,7 +28,8 @@ POSTGRES_BIN = os.environ.get("MINGA_POSTGRES_BIN")
 
 
 @pytest.fixture(autouse=True)
-def _no_outside_settings(monkeypatch):
+def _no_outside_settings(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     configure_logs()
     for name in list(os.environ):
         if name.startswith("MINGA_") and name != "MINGA_POSTGRES_BIN":

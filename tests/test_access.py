@@ -91,3 +91,18 @@ def test_tokens_have_scopes_and_can_end(server, tmp_path):
     for ended in (brief.token, reading, first):
         with pytest.raises(MingaError, match="expired, revoked"):
             Project(server.url, ended).status()
+
+
+def test_a_submitter_cannot_undo_an_admins_placement(server):
+    server.project.add_submitter("eve@example.org", ["upper"])
+    eve = Project(server.url, server.project.create_token("eve@example.org").token)
+    batch = eve.submit("upper", [{"in": b"x"}], "hers")
+    server.project.batch("hers").set(host=server.client().host_id, priority=-10)
+    for change in ({"host": None}, {"priority": None}, {"priority": -9}):
+        with pytest.raises(MingaError, match="only an admin"):
+            batch.set(**change)
+    assert batch.set(priority=-11)["priority"] == -11
+
+    for_a_pipeline = Project(server.url, server.project.create_token().token)
+    with pytest.raises(MingaError, match="no batch"):
+        for_a_pipeline.batch("hers")

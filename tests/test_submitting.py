@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from minga import MingaError, Project
@@ -175,3 +177,20 @@ def test_arguments_that_a_version_would_garble_are_refused(start_server):
     server.submit(args=["é"])
     assert server.client(platform="windows_x86_64").call(cpu=1).tasks == []
     assert len(server.client().call(cpu=1).tasks) == 1
+
+
+def test_like_submissions_at_the_same_time_all_count(server):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: server.project.submit("upper", [{"in": b"x"}] * 5, "b"), range(4)))
+    assert server.counts() == {"waiting": 20}
+
+
+def test_cancelled_jobs_are_not_taken_for_a_repeat(server):
+    server.submit(2).cancel()
+    with pytest.raises(MingaError, match="has been cancelled; choose another name"):
+        server.submit(2)
+
+
+def test_a_backslash_reaches_the_program(server):
+    server.submit(args=["a\\n", "\\N", "\\."])
+    assert server.project.job("job0").command_line == "a\\n \\N \\."

@@ -57,7 +57,7 @@ def test_a_mistake_in_a_table_is_named(tmp_path, table, said):
 def test_jobs_are_named_after_their_files():
     paths = map(Path, ["a.txt", "b.txt", "b.csv", "x/c.txt", "y/C.txt"])
     names = [job["name"] for job in jobs_for_files(list(paths), ["in"])]
-    assert names == ["a", "b.txt", "b.csv", "c.txt", "C.txt-2"]
+    assert names == ["a", "b.txt", "b.csv", "x_c.txt", "y_C.txt"]
 
 
 @given(

@@ -8,7 +8,7 @@ from sqlalchemy import func, insert, or_, select
 
 from minga.accounts.callers import Caller, Scope
 from minga.db.engine import Connection
-from minga.db.tables import submitters, tokens, volunteers
+from minga.db.tables import apps, submitters, tokens, volunteers
 
 
 def _digest(token: str) -> str:
@@ -45,6 +45,8 @@ async def caller_holding(connection: Connection, token: str) -> Caller | None:
     )
     if not (row := (await connection.execute(query)).first()):
         return None
+    if row.is_admin and row.scope == "submit":
+        return Caller(row.id, row.scope, list(await connection.scalars(select(apps.c.id))))
     if row.is_admin:
         return Caller(row.id, row.scope)
     if row.app_ids is None:

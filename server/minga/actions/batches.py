@@ -80,13 +80,9 @@ async def retry_failed(
 async def _resize(
     connection: Connection, batch_id: int, jobs: Sequence[Row[Any]], changes: dict[str, float]
 ) -> None:
-    resized = [(job, Needs._make(job[1:5])._replace(**changes)) for job in jobs]
-    easiest: dict[tuple[str, str], Needs] = {}
-    for job, needs in resized:
-        key = needs.bucket(), job.terms
-        easiest[key] = needs.easiest(easiest.get(key, needs))
-    lanes = await open_lanes(connection, batch_id, easiest)
-    rows = ((job.id, lanes[needs.bucket(), job.terms], *needs) for job, needs in resized)
+    wanted = [(Needs._make(job[1:5])._replace(**changes), job.terms) for job in jobs]
+    lanes = zip(jobs, await open_lanes(connection, batch_id, wanted), wanted, strict=True)
+    rows = ((job.id, lane_id, *needs) for job, lane_id, (needs, _) in lanes)
     await connection.execute(_RESIZE, _RESIZED.bind(rows))
 
 

@@ -34,7 +34,7 @@ _STATUS = text(f"""
         WHERE {_IS_ASKED_FOR} ORDER BY id LIMIT :limit
     ) batch
     JOIN apps ON apps.id = batch.app_id, LATERAL (
-        SELECT COALESCE(sum(fresh.count), 0) AS fresh, COALESCE(sum(started.count), 0) AS started,
+        SELECT CAST(COALESCE(sum(fresh.count + started.count), 0) AS bigint) AS waiting,
             COALESCE(sum(started.barring), 0) AS waiting_for_another_volunteer
         FROM lanes, LATERAL (
             SELECT count(*) FROM queue WHERE lane_id = lanes.id AND attempts = 0 AND NOT is_huge
@@ -113,9 +113,7 @@ async def _describe(
     for row in await connection.execute(_STATUS, asked | {"huge": HUGE}):
         counts = JobCounts(done=row.done, failed=row.failed, cancelled=row.cancelled)
         still_open = row.total - counts.ended
-        counts.waiting = (
-            row.fresh + row.started if row.running is None else still_open - row.running
-        )
+        counts.waiting = row.waiting if row.running is None else still_open - row.running
         counts.running = still_open - counts.waiting
         listed.append(batch := BatchStatus(jobs=counts, **row._asdict()))
         if counts.running and not row.is_paused and (recent := window(row.done + row.failed)):

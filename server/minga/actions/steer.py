@@ -82,11 +82,16 @@ async def find_volunteer(connection: Connection, who: str) -> Row[Any]:
     raise NotFoundError(f"no volunteer has the id or email address {who!r}")
 
 
-async def _allowed(connection: Connection, changes: Changes, caller: Caller) -> Changes:
+async def _allowed(
+    connection: Connection, changes: Changes, caller: Caller, app_id: int, *terms: str
+) -> Changes:
     """With a volunteer's id in place of their address."""
     if not caller.is_admin:
+        of_app = (await connection.scalar(select(apps.c.manifest).where(apps.c.id == app_id))) or {}
+        given = [of_app["job"]["priority"], *(read_terms(each).priority for each in terms)]
+        most = min((priority for priority in given if priority is not None), default=0)
         priority = changed_settings(Placement, {}, {"priority": changes.get("priority")}).priority
-        check_may_place({**changes, "priority": priority})
+        check_may_place({k: priority if k == "priority" else v for k, v in changes.items()}, most)
     if "@" in str(who := changes.get("volunteer")):
         return {**changes, "volunteer": (await find_volunteer(connection, str(who))).id}
     return changes
@@ -103,7 +108,9 @@ async def steer_batch(
         "expire_after": batch.expire_after,
     }
     settings = changed_settings(
-        _BatchSettings, current, await _allowed(connection, changes, caller)
+        _BatchSettings,
+        current,
+        await _allowed(connection, changes, caller, batch.app_id, batch.terms),
     )
     own = settings.model_dump(include={"weight", "expire_after"})
     terms = Terms(**settings.model_dump(exclude=set(own)))
@@ -130,13 +137,15 @@ async def steer_job(
         raise MingaError(f"the job is {job.state.value}, so it can no longer be placed")
     home = (
         select(lanes.c.terms, batches.c.terms, batches.c.app_id)
-        .join(batches, batches.c.id == jobs.c.batch_id)
+        .join(batches)
         .where(lanes.c.id == job.lane_id)
     )
     text, of_batch, app_id = (await connection.execute(home)).one()
     terms = read_terms(text)
     settings = changed_settings(
-        Placement, _placement(terms), await _allowed(connection, changes, caller)
+        Placement,
+        _placement(terms),
+        await _allowed(connection, changes, caller, app_id, text, of_batch),
     )
     if changes:
         by_hand = [
@@ -145,8 +154,7 @@ async def steer_job(
         terms = terms._replace(**settings.model_dump(), by_hand=tuple(by_hand))
         await check_terms(connection, app_id, terms)
         needs = Needs(job.flops, job.memory, job.disk, job.deadline)
-        opened = await open_lanes(connection, job.batch_id, {(needs.bucket(), terms.text()): needs})
-        [lane_id] = opened.values()
+        [lane_id] = await open_lanes(connection, job.batch_id, [(needs, terms.text())])
         await connection.execute(update(jobs).where(is_it).values(lane_id=lane_id))
         await connection.execute(
             update(queue).where(queue.c.job_id == job.id).values(lane_id=lane_id)

@@ -119,7 +119,7 @@ class Drafter:
     def _demand(self, own: Fields, odd: Oddness, sticky: str | None) -> Demand:
         app, settings = self._app, vars(self._app.job) | own
         if not self._is_admin:
-            check_may_place(own)
+            check_may_place(own, app.job.priority)
         if (settings["size_class"] or 0) >= app.size_classes:
             raise MingaError("size_class must be below the app's size_classes")
         if own.get("credit") is not None and app.credit != "fixed":

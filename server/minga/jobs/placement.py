@@ -30,10 +30,9 @@ async def check_terms(connection: Connection, app_id: int, terms: Terms) -> None
         )
 
 
-def check_may_place(settings: Mapping[str, Any]) -> None:
+def check_may_place(settings: Mapping[str, Any], priority_in_force: int | None) -> None:
     """For a submitter, who may not pass other people's work, choose hosts or set credit."""
-    for key in ("host", "volunteer", "team", "credit"):
-        if settings.get(key) is not None:
-            raise ForbiddenError(f"only an admin may set {key}")
-    if (settings.get("priority") or 0) > 0:
-        raise ForbiddenError("only an admin may set a priority above 0; use weight")
+    for key in settings.keys() & {"host", "volunteer", "team", "credit"}:
+        raise ForbiddenError(f"only an admin may set {key}")
+    if "priority" in settings and (settings["priority"] or 0) > (most := priority_in_force or 0):
+        raise ForbiddenError(f"only an admin may set a priority above {most}; use weight")

@@ -1,6 +1,6 @@
 """Opens, loads and tidies lanes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import text
@@ -93,12 +93,17 @@ _TIDY = text("""
 
 
 async def open_lanes(
-    connection: Connection, batch_id: int, easiest: Mapping[tuple[str, str], Needs]
-) -> dict[tuple[str, str], int]:
-    """The id of the batch's lane for each bucket and terms."""
+    connection: Connection, batch_id: int, wanted: Sequence[tuple[Needs, str]]
+) -> list[int]:
+    """The id of the batch's lane for each of these needs and terms."""
+    keys = [(needs.bucket(), terms) for needs, terms in wanted]
+    easiest: dict[tuple[str, str], Needs] = {}
+    for (needs, _), key in zip(wanted, keys, strict=True):
+        easiest[key] = needs.easiest(easiest.get(key, needs))
     lanes = _NEW_LANES.bind((*key, *needs) for key, needs in easiest.items())
     opened = await connection.execute(_OPEN, lanes | {"batch_id": batch_id})
-    return {(bucket, terms): lane_id for bucket, terms, lane_id in opened}
+    ids = {(bucket, terms): lane_id for bucket, terms, lane_id in opened}
+    return [ids[key] for key in keys]
 
 
 async def narrow_lanes(

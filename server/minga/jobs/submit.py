@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 import asyncpg
-from sqlalchemy import Row, delete, func, insert, select, text, update
+from sqlalchemy import Row, func, insert, select, text, update
 
 from minga.accounts.callers import Caller
 from minga.apps.manifest import Manifest, VersionKind, oddest_arguments
@@ -57,9 +57,7 @@ async def submit(
 ) -> tuple[Submitted, set[int]]:
     """Each line is a job in JSON. The lanes that were announced are returned too."""
     caller = order.caller
-    app_id, manifest = await find_app(connection, order.app, caller.app_ids)
-    if order.is_broadcast and not caller.is_admin:
-        raise ForbiddenError("only an admin may broadcast")
+    app_id, manifest = await check_may_submit(connection, order)
     if caller.max_jobs is not None:
         await acquire(connection, Lock.QUOTA, str(caller.id))
     await acquire(connection, Lock.SUBMISSION, order.batch or manifest.name)
@@ -97,9 +95,10 @@ async def submit(
     return Submitted(batch=batch.name, **facts), lane_ids
 
 
-async def forget_submission(connection: Connection, caller: Caller, key: str) -> None:
-    is_it = submissions.c.owner_id == caller.id, submissions.c.key == key
-    await connection.execute(delete(submissions).where(*is_it))
+async def check_may_submit(connection: Connection, order: Order) -> tuple[int, Manifest]:
+    if order.is_broadcast and not order.caller.is_admin:
+        raise ForbiddenError("only an admin may broadcast")
+    return await find_app(connection, order.app, order.caller.app_ids)
 
 
 async def check_job_quota(connection: Connection, caller: Caller, more: int) -> None:
@@ -127,15 +126,19 @@ def _chunks(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
 
 async def _repeated(connection: Connection, order: Order) -> Submitted | None:
     query = (
-        select(submissions, batches.c.name.label("batch"))
+        select(submissions, batches.c.name.label("batch"), batches.c.retired_at)
+        .add_columns(batches.c.is_cancelled)
         .join(batches, batches.c.id == submissions.c.batch_id)
         .where(submissions.c.owner_id == order.caller.id, submissions.c.key == order.key)
-        .where(batches.c.retired_at.is_(None))
     )
-    row = (await connection.execute(query)).first() if order.key else None
-    if order.key and not row:
-        await forget_submission(connection, order.caller, order.key)
-    return Submitted(**row._asdict(), is_repeat=True) if row else None
+    if not order.key or not (row := (await connection.execute(query)).first()):
+        return None
+    if row.retired_at or row.is_cancelled:
+        raise MingaError(
+            f"these jobs were submitted to the batch {row.batch!r}, which has been "
+            f"{'retired' if row.retired_at else 'cancelled'}; choose another name"
+        )
+    return Submitted(**row._asdict(), is_repeat=True)
 
 
 async def _oddest_arguments(connection: Connection, app_id: int) -> Oddness:
@@ -236,21 +239,17 @@ class _Writer:
 
     async def _lanes_for(self, demands: list[Demand]) -> list[int]:
         texts = {terms: terms.text() for terms in {terms for _, terms in demands}}
-        keys = [(needs.bucket(), texts[terms]) for needs, terms in demands]
-        easiest: dict[tuple[str, str], Needs] = {}
-        for (needs, _), key in zip(demands, keys, strict=True):
-            easiest[key] = needs.easiest(easiest.get(key, needs))
         for terms in texts.keys() - self._checked:
             await check_terms(self._connection, self._batch.app_id, terms)
         self._checked.update(texts)
-        ids = await open_lanes(self._connection, self._batch.id, easiest)
-        self.lane_ids.update(ids.values())
+        wanted = [(needs, texts[terms]) for needs, terms in demands]
+        self.lane_ids.update(ids := await open_lanes(self._connection, self._batch.id, wanted))
         if len(self.lane_ids) > MAX_LANES:
             raise MingaError(
                 f"the jobs have over {MAX_LANES:,} different placements, priorities or sticky "
                 "files; use fewer"
             )
-        return [ids[key] for key in keys]
+        return ids
 
     async def _input_ids(self, drafts: Drafts) -> dict[tuple[str, ...], str]:
         connection, uses = self._connection, Counter(chain.from_iterable(drafts.inputs))

@@ -49,15 +49,20 @@ def wire_name(name: str) -> str:
 
 def pack(folder: Path, archive: Path | IO[bytes]) -> None:
     """The same files give the same bytes on every system, so nothing is compressed or dated."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
     paths = [
         Path(parent, name)
-        for parent, folders, files in os.walk(folder, followlinks=True)
+        for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True)
         for name in folders + files
     ]
     with zipfile.ZipFile(archive, "w") as packed:
         for name, path in sorted((path.relative_to(folder).as_posix(), path) for path in paths):
             member = zipfile.ZipInfo(name + "/" * path.is_dir())
             member.create_system = 3
+            member.file_size = 0 if path.is_dir() else path.stat().st_size
             member.external_attr = (0o755 if path.stat().st_mode & 0o100 else 0o644) << 16
             with packed.open(member, "w") as target:
                 if not path.is_dir():

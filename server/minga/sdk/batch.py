@@ -182,12 +182,16 @@ class Batch:
     def _save(self, jobs: list[EndedJob], folder: Path) -> dict[str, MingaError]:
         """Return what went wrong, by the job's name."""
         problems, wanted = {}, []
-        for job in jobs:
+        # Where letter case is ignored, the second of two such jobs must find the first's files.
+        first = {job.name.casefold(): job for job in reversed(jobs)}
+        later = [job for job in jobs if first[job.name.casefold()] is not job]
+        for job in first.values():
             try:
+                if (folder / job.name).parent != folder:
+                    raise MingaError("its name is not that of a folder on this system")
                 wanted += downloads.outputs_to_save(job.outputs, folder / job.name, job.recalled)
             except MingaError as error:
                 problems[job.name] = error
         unsaved = downloads.save_all(self._api, wanted)
-        return problems | {
-            j.name: unsaved[o.id] for j in jobs for o in j.outputs if o.id in unsaved
-        }
+        problems |= {j.name: unsaved[o.id] for j in jobs for o in j.outputs if o.id in unsaved}
+        return problems | (self._save(later, folder) if later else {})

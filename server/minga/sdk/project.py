@@ -1,6 +1,6 @@
 """A project, as a program sees it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -76,7 +76,8 @@ class Project(Administration):
 
         if isinstance(items, str | bytes | Mapping):
             raise MingaError(f"give a list of items, not {items!r:.80}")
-        submitted = self.submit(app, map(job_for, items), batch)
+        jobs = map(job_for, items)
+        submitted = self.submit(app, list(jobs) if isinstance(items, Sequence) else jobs, batch)
         sent = submitted.submitted
         assert sent
         own: dict[int, Job] = {}

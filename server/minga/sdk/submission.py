@@ -1,8 +1,8 @@
 """Sends jobs, so that they arrive exactly once."""
 
 import hashlib
+import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from tempfile import TemporaryFile
@@ -13,6 +13,7 @@ import orjson
 from minga.errors import MingaError, UnavailableError
 from minga.jobs.spec import job_fields, place_of
 from minga.jobs.views import Submitted
+from minga.sdk import unanswered
 from minga.sdk.transport import Transport, app_path, patiently
 from minga.sdk.uploads import Uploader
 from minga.units import MB
@@ -44,29 +45,31 @@ def submit(
         uploader = Uploader(api, files_may_change=not isinstance(jobs, Sequence | OfFixedFiles))
         are_named = _write(lines, jobs, inputs, uploader)
         lines.seek(0)
-        # The key depends on the content alone, so it also serves a program that is run again.
         digest = hashlib.sha256(repr((app, batch, broadcast)).encode())
         while chunk := lines.read(MB):
             digest.update(chunk)
-        params = {"batch": batch, "broadcast": broadcast, "key": (key := digest.hexdigest())}
+        # Named jobs cannot be in one batch twice. Any others may be meant to run again.
+        key = content = digest.hexdigest()
+        if not (batch and are_named):
+            key = unanswered.take(content) or f"{content}.{secrets.token_hex(8)}"
+        params = {"batch": batch, "broadcast": broadcast, "key": key}
         tries = 0
 
         def send() -> Any:
             nonlocal tries
             tries += 1
             lines.seek(0)
-            content = iter(partial(lines.read, MB), b"")
-            return api.call("POST", app_path(app, "/jobs"), params=params, content=content)
+            chunks = iter(partial(lines.read, MB), b"")
+            return api.call("POST", app_path(app, "/jobs"), params=params, content=chunks)
 
         try:
             submitted = Submitted.model_validate(patiently(send))
-        except UnavailableError as error:
+        except (UnavailableError, KeyboardInterrupt) as error:
+            unanswered.keep(key)
+            if isinstance(error, KeyboardInterrupt):
+                raise
             raise UnavailableError(f"{error} It is safe to submit the same jobs again") from None
     submitted.is_repeat &= tries == 1
-    # Named jobs cannot be in one batch twice. Any others may be meant to run again.
-    if not (batch and are_named):
-        with suppress(UnavailableError):
-            patiently(partial(api.call, "DELETE", f"submissions/{key}"))
     return submitted
 
 

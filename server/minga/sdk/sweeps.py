@@ -9,12 +9,13 @@ from string import Formatter
 from typing import Any
 
 from minga.errors import MingaError, suggest
-from minga.jobs.spec import JOB_KEYS, place_of, split_as_a_shell_would
+from minga.jobs.spec import JOB_KEYS, SETTINGS, place_of, split_as_a_shell_would
 
 MAX_VALUES = 10_000_000
 """Of one parameter."""
 
 _NUMBER = r"[+-]?\d{1,18}(?:\.\d{1,18})?"
+_LIKE_A_RANGE = re.compile(r"[+-]?\.?\d[\d.eE+-]*\s*\.\.")
 _RANGE = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(?::({_NUMBER}))?")
 
 
@@ -33,6 +34,8 @@ def sweep(
             raise MingaError(f"the values of {key!r} must be a list, not {values!r:.80}")
     keys, axes = list(parameters), [list(values) for values in parameters.values()]
     words, fields = _pattern([f"{{{key}}}" for key in keys] if args is None else args)
+    for key in fields & SETTINGS & set(keys):
+        raise MingaError(f"{key} is a setting of Minga's; give the parameter another name")
     spent = fields - JOB_KEYS
     for number, base in enumerate(jobs, 1):
         for field in fields - base.keys() - parameters.keys():
@@ -86,7 +89,7 @@ def values_in(text: str) -> list[str]:
     for part in map(str.strip, text.split(",")):
         if match := _RANGE.fullmatch(part):
             values += _range(match[1], match[2], match[3])
-        elif part and not re.match(rf"{_NUMBER}\s*\.\.", part):
+        elif part and not _LIKE_A_RANGE.match(part):
             values.append(part)
         else:
             raise MingaError(f"cannot read {text!r}; write it like a,b,c or 1..100 or 0..1:0.25")

@@ -25,10 +25,7 @@ Job = dict[str, Any]
 
 
 def jobs_for_files(paths: Sequence[Path], inputs: Sequence[str]) -> Iterator[Job]:
-    """Each job is named after its file, with the ending if that is needed to tell them apart.
-
-    A folder stands for the files in it, unless the input is a folder.
-    """
+    """A folder stands for the files in it, unless the input is a folder."""
     if len(inputs) != 1:
         raise MingaError(
             f"files can fill only one input, and this app needs {', '.join(inputs) or 'none'}; "
@@ -36,14 +33,24 @@ def jobs_for_files(paths: Sequence[Path], inputs: Sequence[str]) -> Iterator[Job
         )
     if not inputs[0].endswith("/"):
         paths = [file for path in paths for file in _files_at(path)]
-    stems = Counter(path.stem.casefold() for path in paths)
-    copies: Counter[str] = Counter()
-    for path in paths:
-        name = base = (path.stem if stems[path.stem.casefold()] == 1 else path.name) or "job"
-        copies[base.casefold()] += 1
-        if (copy := copies[base.casefold()]) > 1:
-            name = f"{base}-{copy}"
+    for path, name in zip(paths, _names(paths), strict=True):
         yield {"name": name, inputs[0]: path}
+
+
+def _names(paths: Sequence[Path]) -> list[str]:
+    """Each is the shortest that tells which file it is: a stem, a name, or folders and a name."""
+    names, depth = [path.stem or "job" for path in paths], 0
+    while shared := {name for name, n in Counter(map(str.casefold, names)).items() if n > 1}:
+        depth += 1
+        for index, path in enumerate(paths):
+            if names[index].casefold() in shared:
+                if depth >= len(parts := path.absolute().parts):
+                    raise MingaError(
+                        f"{path} is given twice, or differs from another file only in letter "
+                        "case; name such jobs in a --table"
+                    )
+                names[index] = "_".join(parts[-depth:])
+    return names
 
 
 def _files_at(path: Path) -> list[Path]:
@@ -68,7 +75,9 @@ def jobs_in_table(
         start = list(islice(lines, _MAX_TITLE_LINES))
         is_json = "".join(start).lstrip().startswith(("{", "[{", "[\n", "[\r"))
         for row in (
-            _json_rows(chain(start, lines), keys) if is_json else _csv_rows(start, lines, keys)
+            _json_rows(chain(start, lines), keys, parameters)
+            if is_json
+            else _csv_rows(start, lines, keys)
         ):
             for name in inputs:
                 if type(written := row.get(name)) is str:
@@ -112,7 +121,9 @@ def _key(heading: str, keys: dict[str, str], line: int) -> str:
     )
 
 
-def _json_rows(lines: Iterable[str], keys: dict[str, str]) -> Iterator[Job]:
+def _json_rows(
+    lines: Iterable[str], keys: dict[str, str], parameters: Collection[str]
+) -> Iterator[Job]:
     # Numbers stay as they were typed, so that an argument such as 1e5 is passed as it is.
     decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
     for line, text in enumerate(lines, 1):
@@ -129,6 +140,11 @@ def _json_rows(lines: Iterable[str], keys: dict[str, str]) -> Iterator[Job]:
             raise MingaError(f"line {line} gives one key twice")
         if type(words := job.get("args")) is list and bool in map(type, words):
             job["args"] = [json.dumps(word) if type(word) is bool else word for word in words]
+        for key in parameters:
+            if not isinstance(value := job.get(key, ""), str | bool):
+                raise MingaError(f"line {line}: {key} must be text or a number, to be an argument")
+            if isinstance(value, bool):
+                job[key] = json.dumps(value)
         job[LINE] = line
         yield job
 

@@ -41,6 +41,7 @@ class Uploader:
         self._api = api
         self._files_may_change = files_may_change
         self._digests: dict[tuple[str, str], tuple[Hashable, str]] = {}
+        self._last_bytes: dict[str, tuple[bytes, str]] = {}
         self._bundle: dict[str, bytes] = {}
         self._bundle_size = 0
 
@@ -48,7 +49,9 @@ class Uploader:
         """Return the SHA-256. A name that ends in a slash takes a folder."""
         is_folder = name.endswith("/")
         if isinstance(source, bytes) and not is_folder:
-            return self._add_bytes(source)
+            if self._last_bytes.get(name, (None,))[0] is not source:
+                self._last_bytes[name] = source, self._add_bytes(source)
+            return self._last_bytes[name][1]
         path = source if type(source) is str else os.fsdecode(source)
         known_stamp, digest = self._digests.get((name, path), (None, ""))
         if digest and not self._files_may_change:

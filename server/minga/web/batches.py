@@ -6,17 +6,17 @@ from functools import partial
 from tempfile import TemporaryFile
 from typing import IO, Annotated, Any
 
-from fastapi import APIRouter, Body, Path, Query, Request
+from fastapi import APIRouter, Body, Query, Request
 from pydantic import AfterValidator
 
 from minga.actions import batches, jobs, listings, reports, status, steer, why
 from minga.actions.failures import failures
 from minga.actions.status import find_batch
 from minga.apps.fields import Label, Name
-from minga.errors import MingaError
+from minga.errors import ForbiddenError, MingaError
 from minga.jobs.report_views import Usage
 from minga.jobs.spec import job_line
-from minga.jobs.submit import Order, forget_submission, submit
+from minga.jobs.submit import Order, check_may_submit, submit
 from minga.jobs.views import (
     BatchStatus,
     EndedJob,
@@ -59,14 +59,19 @@ async def submit_jobs(
     key: Annotated[str | None, Query(pattern=_KEY)] = None,
 ) -> Submitted:
     """Add a job for each line of JSON: all, or none. Repeated under its `key`, it adds nothing."""
+    order, lines = Order(who, app, batch, broadcast, key), 0
+    async with project.engine.connect() as connection:
+        await check_may_submit(connection, order)
     # Spooled first, so that a slow sender holds no transaction open.
     with TemporaryFile(dir=project.blobs.incoming) as spool:
         async for chunk in request.stream():
             project.blobs.check_room(len(chunk))
+            lines += chunk.count(b"}\n")
+            if who.max_jobs is not None and max(lines, spool.tell() // MAX_JOB_LINE) > who.max_jobs:
+                raise ForbiddenError(f"your quota is {who.max_jobs:,} open jobs; submit fewer")
             spool.write(chunk)
         spool.seek(0)
         async with project.engine.begin() as connection:
-            order = Order(who, app, batch, broadcast, key)
             submitted, lane_ids = await submit(connection, order, _lines(spool))
     # The announcement may lose the race with a client that calls at once.
     project.scheduler.feeder.note_change(lane_ids)
@@ -78,15 +83,6 @@ def _lines(spool: IO[bytes]) -> Iterator[bytes]:
         if len(line) == MAX_JOB_LINE:
             raise MingaError(f"a job's line is over {MAX_JOB_LINE // MB} MB")
         yield line
-
-
-@router.delete("/submissions/{key}", status_code=204)
-async def forget_key(
-    project: Project, who: Submitter, key: Annotated[str, Path(pattern=_KEY)]
-) -> None:
-    """Free a submission's key, so that the same jobs can be submitted anew."""
-    async with project.engine.begin() as connection:
-        await forget_submission(connection, who, key)
 
 
 @router.get("/status")
