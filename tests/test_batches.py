@@ -149,7 +149,7 @@ def test_the_finish_mostly_falls_inside_its_estimate(seed):
     for done in range(100, total - 10, 20):
         running, recent = min(len(speeds), total - done), window(done)
         counts = JobCounts(waiting=total - done - running, running=running, done=done)
-        told = forecast(counts, recent, ends[done - 1] - ends[done - recent - 1])
+        told = forecast(counts, recent, ends[done - 1] - ends[done - recent - 1], 0)
         hits.append(told.soonest <= ends[-1] - ends[done - 1] <= told.latest)
     assert sum(hits) >= 0.9 * len(hits)
 

@@ -7,7 +7,19 @@ from sqlalchemy import Engine, event
 
 from tests.support.server import finish
 
-GROWING_TABLES = {"tasks", "queue", "jobs", "hosts", "outputs", "files", "grants", "track_records"}
+GROWING_TABLES = {
+    "tasks",
+    "queue",
+    "jobs",
+    "hosts",
+    "outputs",
+    "files",
+    "grants",
+    "track_records",
+    "tallies",
+    "estimates",
+    "routes",
+}
 
 
 @pytest.fixture

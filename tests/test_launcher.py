@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from minga.insight.outcomes import utilisation_in
 from minga.launcher import launch
 from tests.support.processes import running
 from tests.support.server import eventually
@@ -133,3 +134,13 @@ def test_a_program_that_exits_politely_at_shutdown_has_not_finished(start, tmp_p
     os.killpg(int((tmp_path / "pid").read_text()), signal.SIGTERM)
     launcher.terminate()
     assert (launcher.wait(10), (tmp_path / "boinc_finish_called").exists()) == (0, False)
+
+
+def test_a_cards_utilisation_is_measured_where_a_tool_gives_it(start, tmp_path, monkeypatch):
+    (tool := tmp_path / "nvidia-smi").write_text('#!/bin/sh\n[ "$4" = 1 ] && echo 42\n')
+    tool.chmod(0o700)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    card = "<gpu_type>NVIDIA</gpu_type><gpu_device_num>{}</gpu_device_num>"
+    assert utilisation_in(start("sleep 1.5", init_data=card.format(1)).communicate()[1]) == 0.42
+    failing = start("sleep 1", init_data=card.format(0))
+    assert (failing.communicate()[1], failing.returncode) == ("", 0)

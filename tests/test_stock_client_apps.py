@@ -69,7 +69,8 @@ def test_a_program_resumes_from_its_checkpoint_when_the_client_restarts(world, t
     assert lines == [*(f"{step} of 007 --device 4" for step in range(4)), "HELLO"]
     [task] = world.minga.json("job", "only")["tasks"]
     assert "starting at 2" in task["stderr"]
-    assert 3.9 <= task["cpu_time"] < 5
+    # The wrapper samples CPU time once a second, and may miss the last.
+    assert (3.9 if starter == "launcher" else 3) <= task["cpu_time"] < 5
 
 
 def test_a_client_follows_two_new_keys_and_takes_a_remote_input(world, tmp_path):

@@ -31,7 +31,7 @@ def test_a_table_is_read_as_people_save_it(tmp_path, table):
     (tmp_path / "x.txt").touch()
     (tmp_path / "jobs").write_bytes(table.encode())
     jobs = read(tmp_path / "jobs")
-    assert jobs == [{"name": "a", "in": tmp_path / "x.txt", "args": "007 1e5"}]
+    assert jobs == [{"name": "a", "in": str(tmp_path / "x.txt"), "args": "007 1e5"}]
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_every_way_of_saving_gives_the_same_jobs(
     text.seek(0, io.SEEK_END)
     csv.writer(text, delimiter=separator, lineterminator=line_end).writerows(rows)
     (folder / "jobs.csv").write_bytes(text.getvalue().encode(encoding))
-    assert read(folder / "jobs.csv") == [{"name": "007", "in": source, "args": "1e5 1,5;x"}]
+    assert read(folder / "jobs.csv") == [{"name": "007", "in": str(source), "args": "1e5 1,5;x"}]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,30 @@ down_revision = None
 def upgrade() -> None:
     op.execute("CREATE SEQUENCE started_positions")
     op.create_table(
+        "alarms",
+        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("message", sa.Text(), nullable=False),
+        sa.Column("raised_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("cleared_at", sa.DateTime(timezone=True)),
+        sa.Column(
+            "is_sent",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="Its last change, to the webhook",
+        ),
+        sa.PrimaryKeyConstraint("id", name="alarms_pkey"),
+    )
+    op.create_index(
+        "one_alarm_in_force",
+        "alarms",
+        ["kind", "subject"],
+        unique=True,
+        postgresql_where=sa.text("cleared_at IS NULL"),
+    )
+    op.create_table(
         "credit_totals",
         sa.Column(
             "owner",
@@ -67,6 +91,73 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="files_pkey"),
         sa.UniqueConstraint("sha256", name="files_sha256_key"),
     )
+    op.create_table(
+        "gpu_days",
+        sa.Column("day", sa.Date(), autoincrement=False, nullable=False),
+        sa.Column("batch_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("label", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("seconds", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("day", "batch_id", "label", name="gpu_days_pkey"),
+    )
+    op.create_table(
+        "jobs",
+        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
+        sa.Column("batch_id", sa.Integer(), nullable=False),
+        sa.Column("lane_id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column(
+            "state",
+            sa.Enum("open", "done", "failed", "cancelled", name="job_state"),
+            server_default=sa.text("'open'"),
+            nullable=False,
+        ),
+        sa.Column("command_line", sa.Text(), nullable=False),
+        sa.Column(
+            "input_ids",
+            postgresql.ARRAY(sa.BigInteger()),
+            nullable=False,
+            comment="Files, in the order of the batch's inputs",
+        ),
+        sa.Column("flops", sa.Double(), nullable=False),
+        sa.Column("memory", sa.Double(), nullable=False),
+        sa.Column("disk", sa.Double(), nullable=False),
+        sa.Column("deadline", sa.Double(), nullable=False),
+        sa.Column(
+            "binds_from",
+            sa.SmallInteger(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="Earlier tasks commit it to nothing",
+        ),
+        sa.Column("credit", sa.Double(), comment="For an app with fixed credit"),
+        sa.Column(
+            "run_from",
+            sa.SmallInteger(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="The first task since it reopened",
+        ),
+        sa.Column(
+            "takes_any_host",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="Reliable or not",
+        ),
+        sa.Column("accepted_attempt", sa.SmallInteger()),
+        sa.Column("failure", sa.Text()),
+        sa.Column(
+            "end_rank", sa.BigInteger(), comment="1 for the first of its batch to end, and so on"
+        ),
+        sa.Column("ended_at", sa.DateTime(timezone=True)),
+        sa.CheckConstraint(
+            "(state = 'done') = (accepted_attempt IS NOT NULL)", name="done_has_result"
+        ),
+        sa.CheckConstraint("(state = 'open') = (end_rank IS NULL)", name="ended_has_rank"),
+        sa.PrimaryKeyConstraint("id", name="jobs_pkey"),
+        sa.UniqueConstraint("name", "batch_id", name="jobs_name_batch_id_key"),
+    )
+    op.create_index("jobs_by_end", "jobs", ["batch_id", "end_rank"])
     op.create_table(
         "loose_files",
         sa.Column("file_id", sa.BigInteger(), autoincrement=False, nullable=False),
@@ -220,12 +311,98 @@ def upgrade() -> None:
     )
     op.create_index("reviews_by_time", "reviews", ["due_at"])
     op.create_table(
+        "routes",
+        sa.Column("app_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("label", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("verdict", sa.Text(), comment="cpu or gpu"),
+        sa.Column("evidence", sa.Text(), nullable=False, comment="JSON"),
+        sa.Column(
+            "since",
+            sa.DateTime(timezone=True),
+            nullable=False,
+            comment="It holds while this is the app's versions_changed_at",
+        ),
+        sa.PrimaryKeyConstraint("app_id", "label", name="routes_pkey"),
+        comment="Whether the jobs with a label gain from a GPU",
+    )
+    op.create_table(
+        "tallies",
+        sa.Column("batch_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("version_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("host_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("label", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("volunteer_id", sa.Integer(), nullable=False),
+        sa.Column("gpu_model", sa.Text()),
+        sa.Column("valid", sa.BigInteger(), nullable=False),
+        sa.Column("invalid", sa.BigInteger(), nullable=False),
+        sa.Column("errors", sa.BigInteger(), nullable=False),
+        sa.Column("outgrown", sa.BigInteger(), nullable=False),
+        sa.Column(
+            "seconds", sa.Double(), nullable=False, comment="Device-seconds, of all those tasks"
+        ),
+        sa.Column(
+            "elapsed_time",
+            sa.Double(),
+            nullable=False,
+            comment="Of valid tasks, like the next five",
+        ),
+        sa.Column(
+            "core_time",
+            sa.Double(),
+            nullable=False,
+            comment="Elapsed, times the CPUs, if CPU time was reported",
+        ),
+        sa.Column("cpu_time", sa.Double(), nullable=False),
+        sa.Column("flops", sa.Double(), nullable=False, comment="As declared"),
+        sa.Column(
+            "gpu_measured",
+            sa.Double(),
+            nullable=False,
+            comment="The seconds for which utilisation was measured",
+        ),
+        sa.Column("gpu_busy", sa.Double(), nullable=False),
+        sa.Column("peak_memory", sa.Double()),
+        sa.Column("memory_bound", sa.Double()),
+        sa.Column("peak_disk", sa.Double()),
+        sa.Column("disk_bound", sa.Double()),
+        sa.Column("updated_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("batch_id", "version_id", "host_id", "label", name="tallies_pkey"),
+        comment="What has come back. It outlasts the tasks",
+        postgresql_with={"fillfactor": 80},
+    )
+    op.create_index("tallies_by_version", "tallies", ["version_id"])
+    op.create_table(
         "teams",
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="teams_pkey"),
         sa.UniqueConstraint("name", name="teams_name_key"),
     )
+    op.create_table(
+        "deliveries",
+        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("end_rank", sa.BigInteger(), nullable=False),
+        sa.Column(
+            "error_bits",
+            sa.SmallInteger(),
+            nullable=False,
+            comment="As BOINC's scripts expect them",
+        ),
+        sa.Column("app_id", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column(
+            "tries",
+            sa.Integer(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="That have failed",
+        ),
+        sa.Column("error", sa.Text(), comment="Of the last try"),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="deliveries_job_id_fkey"),
+        sa.PrimaryKeyConstraint("job_id", name="deliveries_pkey"),
+        comment="Ended jobs that their app's function, script or webhook has yet to take",
+    )
+    op.create_index("deliveries_due", "deliveries", ["app_id", "due_at"])
     op.create_table(
         "file_senders",
         sa.Column("file_id", sa.BigInteger(), autoincrement=False, nullable=False),
@@ -237,6 +414,130 @@ def upgrade() -> None:
         comment="A submitter may use only files that they have sent, whoever else has",
     )
     op.create_index("file_senders_by_volunteer", "file_senders", ["volunteer_id"])
+    op.create_table(
+        "tasks",
+        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("sent_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("deadline_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("cpus", sa.Double(), nullable=False),
+        sa.Column("gpus", sa.Double(), nullable=False),
+        sa.Column(
+            "peak_flops", sa.Double(), nullable=False, comment="Of the devices it was sent to"
+        ),
+        sa.Column("expected_time", sa.Double(), nullable=False),
+        sa.Column(
+            "turnaround",
+            sa.REAL(),
+            nullable=False,
+            comment="As predicted from its host's speed and backlog",
+        ),
+        sa.Column(
+            "rated_flops",
+            sa.REAL(),
+            nullable=False,
+            comment="Of its version on those devices, by benchmarks alone",
+        ),
+        sa.Column("core_flops", sa.REAL(), nullable=False),
+        sa.Column("memory_bound", sa.REAL(), nullable=False),
+        sa.Column("disk_bound", sa.REAL(), nullable=False),
+        sa.Column("host_id", sa.Integer(), nullable=False),
+        sa.Column("volunteer_id", sa.Integer(), nullable=False),
+        sa.Column("version_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "state",
+            sa.Enum(
+                "running",
+                "timed_out",
+                "lost",
+                "returned",
+                "valid",
+                "invalid",
+                "error",
+                "incomplete",
+                "unstarted",
+                "outgrown",
+                "rejected",
+                "recalled",
+                "aborted",
+                "unused",
+                name="task_state",
+            ),
+            server_default=sa.text("'running'"),
+            nullable=False,
+        ),
+        sa.Column("attempt", sa.SmallInteger(), autoincrement=False, nullable=False),
+        sa.Column(
+            "is_tallied",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="In its host's record",
+        ),
+        sa.Column(
+            "is_alone",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="Adaptive replication skipped its twin",
+        ),
+        sa.Column(
+            "is_late",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="Its job goes on without it",
+        ),
+        sa.Column(
+            "is_thinned",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="Its outputs have been deleted",
+        ),
+        sa.Column(
+            "hardware", sa.Integer(), nullable=False, comment="Stands for the model of CPU or GPU"
+        ),
+        sa.Column("sent_to", sa.Integer(), comment="A network, as in hosts"),
+        sa.Column("reported_from", sa.Integer()),
+        sa.Column("gpu_model", sa.Text()),
+        sa.Column(
+            "validator", sa.Text(), comment="That judged it. NULL for a comparison of every byte"
+        ),
+        sa.Column("objection", sa.Text(), comment="Why it was rejected"),
+        sa.Column("host_class", sa.Text(), comment="For homogeneous redundancy"),
+        sa.Column("exit_status", sa.Integer()),
+        sa.Column("reported_at", sa.DateTime(timezone=True)),
+        sa.Column("cpu_time", sa.Double()),
+        sa.Column("elapsed_time", sa.Double()),
+        sa.Column(
+            "peak_working_set", sa.BigInteger(), comment="NULL when the client took no sample"
+        ),
+        sa.Column("peak_swap", sa.BigInteger()),
+        sa.Column("peak_disk", sa.BigInteger()),
+        sa.Column(
+            "reported_outputs",
+            sa.Text(),
+            comment="position:md5 of each output, as the client saw it",
+        ),
+        sa.Column("stderr", sa.Text()),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="tasks_job_id_fkey"),
+        sa.PrimaryKeyConstraint("job_id", "attempt", name="tasks_pkey"),
+    )
+    op.create_index(
+        "one_task_for_each_volunteer",
+        "tasks",
+        ["job_id", "volunteer_id"],
+        unique=True,
+        postgresql_where=sa.text(
+            "COALESCE(state IN ('running', 'returned', 'valid', 'invalid'), false)"
+        ),
+    )
+    op.create_index(
+        "tasks_running",
+        "tasks",
+        ["host_id", "sent_at", "deadline_at"],
+        postgresql_where=sa.text("state = 'running'"),
+    )
     op.create_table(
         "volunteers",
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
@@ -295,6 +596,19 @@ def upgrade() -> None:
             nullable=False,
             comment="From the census",
         ),
+        sa.Column(
+            "fleet",
+            postgresql.JSONB(),
+            server_default=sa.text("'[]'"),
+            nullable=False,
+            comment="A sample of the devices that can run it",
+        ),
+        sa.Column(
+            "versions_changed_at",
+            sa.DateTime(timezone=True),
+            server_default=sa.text("now()"),
+            nullable=False,
+        ),
         sa.Column("min_avg_pfc", sa.Double(), comment="NULL until the first scale update"),
         sa.Column(
             "is_pfc_assumed",
@@ -316,6 +630,36 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["publisher_id"], ["volunteers.id"], name="apps_publisher_id_fkey"),
         sa.PrimaryKeyConstraint("id", name="apps_pkey"),
         sa.UniqueConstraint("name", name="apps_name_key"),
+    )
+    op.create_table(
+        "grants",
+        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("attempt", sa.SmallInteger(), autoincrement=False, nullable=False),
+        sa.Column("credit", sa.Double(), nullable=False),
+        sa.Column("claim", sa.Double(), nullable=False, comment="The task's own claim, as credit"),
+        sa.Column("seconds", sa.Double(), nullable=False),
+        sa.Column("peak_flops", sa.Double(), nullable=False),
+        sa.Column("version_scale", sa.Double(), nullable=False),
+        sa.Column("host_scale", sa.Double(), nullable=False),
+        sa.Column(
+            "anchor", sa.Double(), nullable=False, comment="What the job was expected to earn"
+        ),
+        sa.Column("granted_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("team_id", sa.Integer()),
+        sa.Column("is_normal", sa.Boolean(), nullable=False, comment="Both scales were measured"),
+        sa.Column(
+            "basis",
+            sa.Text(),
+            nullable=False,
+            comment="The app's credit mode, or `late` or `broadcast`",
+        ),
+        sa.Column("cap", sa.Text(), comment="What held the claim down"),
+        sa.CheckConstraint("credit >= 0 AND credit < 'Infinity'", name="credit_is_a_figure"),
+        sa.ForeignKeyConstraint(
+            ["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"], name="grants_job_id_fkey"
+        ),
+        sa.PrimaryKeyConstraint("job_id", "attempt", name="grants_pkey"),
+        comment="The ledger. A row never changes, and goes only when its job is purged",
     )
     op.create_table(
         "hosts",
@@ -388,6 +732,62 @@ def upgrade() -> None:
     )
     op.create_index("hosts_by_cpid", "hosts", ["volunteer_id", "cpid"])
     op.create_table(
+        "inspections",
+        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("attempt", sa.SmallInteger(), autoincrement=False, nullable=False),
+        sa.Column("app_id", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column(
+            "tries",
+            sa.Integer(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="That have failed",
+        ),
+        sa.Column("error", sa.Text(), comment="Of the last try"),
+        sa.Column(
+            "finding",
+            sa.Enum("pending", "good", "outlier", "suspicious", "bad", name="finding"),
+            server_default=sa.text("'pending'"),
+            nullable=False,
+        ),
+        sa.Column("remark", sa.Text(), comment="What the validator printed"),
+        sa.Column(
+            "matches",
+            postgresql.ARRAY(sa.SmallInteger()),
+            server_default=sa.text("'{}'"),
+            nullable=False,
+            comment="Tasks that it agrees with",
+        ),
+        sa.ForeignKeyConstraint(
+            ["job_id", "attempt"],
+            ["tasks.job_id", "tasks.attempt"],
+            name="inspections_job_id_fkey",
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("job_id", "attempt", name="inspections_pkey"),
+        comment="For the tasks of apps whose validators read the files",
+    )
+    op.create_index(
+        "inspections_due",
+        "inspections",
+        ["app_id", "due_at"],
+        postgresql_where=sa.text("finding = 'pending'"),
+    )
+    op.create_table(
+        "outputs",
+        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("attempt", sa.SmallInteger(), autoincrement=False, nullable=False),
+        sa.Column("position", sa.SmallInteger(), autoincrement=False, nullable=False),
+        sa.Column("file_id", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["file_id"], ["files.id"], name="outputs_file_id_fkey"),
+        sa.ForeignKeyConstraint(
+            ["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"], name="outputs_job_id_fkey"
+        ),
+        sa.PrimaryKeyConstraint("job_id", "attempt", "position", name="outputs_pkey"),
+    )
+    op.create_index("outputs_by_file", "outputs", ["file_id"])
+    op.create_table(
         "submitters",
         sa.Column("volunteer_id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column(
@@ -422,6 +822,25 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id", name="tokens_pkey"),
         sa.UniqueConstraint("sha256", name="tokens_sha256_key"),
+    )
+    op.create_table(
+        "trickles",
+        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("attempt", sa.SmallInteger(), autoincrement=False, nullable=False),
+        sa.Column("is_to_host", sa.Boolean(), autoincrement=False, nullable=False),
+        sa.Column("sent_at", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("md5", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("is_delivered", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["job_id", "attempt"],
+            ["tasks.job_id", "tasks.attempt"],
+            name="trickles_job_id_fkey",
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint(
+            "job_id", "attempt", "is_to_host", "sent_at", "md5", name="trickles_pkey"
+        ),
     )
     op.create_table(
         "batches",
@@ -486,6 +905,14 @@ def upgrade() -> None:
         sa.Column("expire_after", sa.Double(), comment="From a job's end to its purge"),
         sa.Column("retired_at", sa.DateTime(timezone=True)),
         sa.Column(
+            "begun_at",
+            sa.DateTime(timezone=True),
+            server_default=sa.text("now()"),
+            nullable=False,
+            comment="When it last had no open jobs",
+        ),
+        sa.Column("probed_at", sa.DateTime(timezone=True)),
+        sa.Column(
             "created_at",
             sa.DateTime(timezone=True),
             server_default=sa.text("now()"),
@@ -541,7 +968,14 @@ def upgrade() -> None:
             sa.Text(),
             server_default=sa.text("'live'"),
             nullable=False,
-            comment="live, beta or deprecated",
+            comment="live, beta, deprecated or paused",
+        ),
+        sa.Column(
+            "is_vouched_for",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="It is never paused",
         ),
         sa.Column(
             "min_libc",
@@ -582,6 +1016,27 @@ def upgrade() -> None:
         ),
     )
     op.create_table(
+        "estimates",
+        sa.Column("batch_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("app_id", sa.Integer(), nullable=False),
+        sa.Column(
+            "bucket",
+            sa.Text(),
+            nullable=False,
+            comment="Of its first jobs. Later batches like it start from here",
+        ),
+        sa.Column(
+            "scale",
+            postgresql.ARRAY(sa.Double()),
+            nullable=False,
+            comment="Needs over those declared. Empty if unknown",
+        ),
+        sa.Column("evidence", sa.Text(), nullable=False, comment="JSON"),
+        sa.ForeignKeyConstraint(["batch_id"], ["batches.id"], name="estimates_batch_id_fkey"),
+        sa.PrimaryKeyConstraint("batch_id", name="estimates_pkey"),
+    )
+    op.create_index("estimates_by_app", "estimates", ["app_id", "bucket", "batch_id"])
+    op.create_table(
         "going_rates",
         sa.Column("batch_id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("magnitude", sa.SmallInteger(), autoincrement=False, nullable=False),
@@ -604,65 +1059,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("file_id", "batch_id", name="inputs_pkey"),
         comment="Counts the references in input_ids, which no foreign key can guard",
     )
-    op.create_table(
-        "jobs",
-        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
-        sa.Column("batch_id", sa.Integer(), nullable=False),
-        sa.Column("lane_id", sa.Integer(), nullable=False),
-        sa.Column("name", sa.Text(), nullable=False),
-        sa.Column(
-            "state",
-            sa.Enum("open", "done", "failed", "cancelled", name="job_state"),
-            server_default=sa.text("'open'"),
-            nullable=False,
-        ),
-        sa.Column("command_line", sa.Text(), nullable=False),
-        sa.Column(
-            "input_ids",
-            postgresql.ARRAY(sa.BigInteger()),
-            nullable=False,
-            comment="Files, in the order of the batch's inputs",
-        ),
-        sa.Column("flops", sa.Double(), nullable=False),
-        sa.Column("memory", sa.Double(), nullable=False),
-        sa.Column("disk", sa.Double(), nullable=False),
-        sa.Column("deadline", sa.Double(), nullable=False),
-        sa.Column(
-            "binds_from",
-            sa.SmallInteger(),
-            server_default=sa.text("0"),
-            nullable=False,
-            comment="Earlier tasks commit it to nothing",
-        ),
-        sa.Column("credit", sa.Double(), comment="For an app with fixed credit"),
-        sa.Column(
-            "run_from",
-            sa.SmallInteger(),
-            server_default=sa.text("0"),
-            nullable=False,
-            comment="The first task since it reopened",
-        ),
-        sa.Column(
-            "takes_any_host",
-            sa.Boolean(),
-            server_default=sa.text("false"),
-            nullable=False,
-            comment="Reliable or not",
-        ),
-        sa.Column("accepted_attempt", sa.SmallInteger()),
-        sa.Column("failure", sa.Text()),
-        sa.Column(
-            "end_rank", sa.BigInteger(), comment="1 for the first of its batch to end, and so on"
-        ),
-        sa.Column("ended_at", sa.DateTime(timezone=True)),
-        sa.CheckConstraint(
-            "(state = 'done') = (accepted_attempt IS NOT NULL)", name="done_has_result"
-        ),
-        sa.CheckConstraint("(state = 'open') = (end_rank IS NULL)", name="ended_has_rank"),
-        sa.PrimaryKeyConstraint("id", name="jobs_pkey"),
-        sa.UniqueConstraint("name", "batch_id", name="jobs_name_batch_id_key"),
-    )
-    op.create_index("jobs_by_end", "jobs", ["batch_id", "end_rank"])
     op.create_table(
         "lanes",
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
@@ -718,6 +1114,7 @@ def upgrade() -> None:
         "submissions",
         sa.Column("owner_id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("key", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False, comment="Of its app, batch and lines"),
         sa.Column("batch_id", sa.Integer(), nullable=False),
         sa.Column("jobs", sa.BigInteger(), nullable=False),
         sa.Column("first_job_id", sa.BigInteger(), nullable=False),
@@ -737,6 +1134,8 @@ def upgrade() -> None:
         sa.Column("pace_mean", sa.Double(), server_default=sa.text("0"), nullable=False),
         sa.Column("peak_samples", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
         sa.Column("peak_mean", sa.Double(), server_default=sa.text("0"), nullable=False),
+        sa.Column("delay_samples", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("delay_mean", sa.Double(), server_default=sa.text("0"), nullable=False),
         sa.Column(
             "start_failures",
             sa.Integer(),
@@ -790,235 +1189,4 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["lane_id"], ["lanes.id"], name="broadcasts_lane_id_fkey"),
         sa.PrimaryKeyConstraint("id", name="broadcasts_pkey"),
         comment="Each becomes a job for every host that matches its lane, when that host calls",
-    )
-    op.create_table(
-        "deliveries",
-        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
-        sa.Column("end_rank", sa.BigInteger(), nullable=False),
-        sa.Column(
-            "error_bits",
-            sa.SmallInteger(),
-            nullable=False,
-            comment="As BOINC's scripts expect them",
-        ),
-        sa.Column("app_id", sa.Integer(), nullable=False),
-        sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
-        sa.Column(
-            "tries",
-            sa.Integer(),
-            server_default=sa.text("0"),
-            nullable=False,
-            comment="That have failed",
-        ),
-        sa.Column("error", sa.Text(), comment="Of the last try"),
-        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="deliveries_job_id_fkey"),
-        sa.PrimaryKeyConstraint("job_id", name="deliveries_pkey"),
-        comment="Ended jobs that their app's function, script or webhook has yet to take",
-    )
-    op.create_index("deliveries_due", "deliveries", ["app_id", "due_at"])
-    op.create_table(
-        "tasks",
-        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
-        sa.Column("sent_at", sa.DateTime(timezone=True), nullable=False),
-        sa.Column("deadline_at", sa.DateTime(timezone=True), nullable=False),
-        sa.Column("cpus", sa.Double(), nullable=False),
-        sa.Column("gpus", sa.Double(), nullable=False),
-        sa.Column(
-            "peak_flops", sa.Double(), nullable=False, comment="Of the devices it was sent to"
-        ),
-        sa.Column("expected_time", sa.Double(), nullable=False),
-        sa.Column("host_id", sa.Integer(), nullable=False),
-        sa.Column("volunteer_id", sa.Integer(), nullable=False),
-        sa.Column("version_id", sa.Integer(), nullable=False),
-        sa.Column(
-            "state",
-            sa.Enum(
-                "running",
-                "timed_out",
-                "lost",
-                "returned",
-                "valid",
-                "invalid",
-                "error",
-                "incomplete",
-                "unstarted",
-                "rejected",
-                "recalled",
-                "aborted",
-                "unused",
-                name="task_state",
-            ),
-            server_default=sa.text("'running'"),
-            nullable=False,
-        ),
-        sa.Column("attempt", sa.SmallInteger(), autoincrement=False, nullable=False),
-        sa.Column(
-            "is_tallied",
-            sa.Boolean(),
-            server_default=sa.text("false"),
-            nullable=False,
-            comment="In its host's record",
-        ),
-        sa.Column(
-            "is_alone",
-            sa.Boolean(),
-            server_default=sa.text("false"),
-            nullable=False,
-            comment="Adaptive replication skipped its twin",
-        ),
-        sa.Column(
-            "is_thinned",
-            sa.Boolean(),
-            server_default=sa.text("false"),
-            nullable=False,
-            comment="Its outputs have been deleted",
-        ),
-        sa.Column(
-            "hardware", sa.Integer(), nullable=False, comment="Stands for the model of CPU or GPU"
-        ),
-        sa.Column("sent_to", sa.Integer(), comment="A network, as in hosts"),
-        sa.Column("reported_from", sa.Integer()),
-        sa.Column("gpu_model", sa.Text()),
-        sa.Column(
-            "validator", sa.Text(), comment="That judged it. NULL for a comparison of every byte"
-        ),
-        sa.Column("objection", sa.Text(), comment="Why it was rejected"),
-        sa.Column("host_class", sa.Text(), comment="For homogeneous redundancy"),
-        sa.Column("exit_status", sa.Integer()),
-        sa.Column("reported_at", sa.DateTime(timezone=True)),
-        sa.Column("cpu_time", sa.Double()),
-        sa.Column("elapsed_time", sa.Double()),
-        sa.Column(
-            "peak_working_set", sa.BigInteger(), comment="NULL when the client took no sample"
-        ),
-        sa.Column("peak_swap", sa.BigInteger()),
-        sa.Column("peak_disk", sa.BigInteger()),
-        sa.Column(
-            "reported_outputs",
-            sa.Text(),
-            comment="position:md5 of each output, as the client saw it",
-        ),
-        sa.Column("stderr", sa.Text()),
-        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="tasks_job_id_fkey"),
-        sa.PrimaryKeyConstraint("job_id", "attempt", name="tasks_pkey"),
-    )
-    op.create_index(
-        "one_task_for_each_volunteer",
-        "tasks",
-        ["job_id", "volunteer_id"],
-        unique=True,
-        postgresql_where=sa.text(
-            "COALESCE(state IN ('running', 'returned', 'valid', 'invalid'), false)"
-        ),
-    )
-    op.create_index(
-        "tasks_running",
-        "tasks",
-        ["host_id", "sent_at", "deadline_at"],
-        postgresql_where=sa.text("state = 'running'"),
-    )
-    op.create_table(
-        "grants",
-        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
-        sa.Column("attempt", sa.SmallInteger(), autoincrement=False, nullable=False),
-        sa.Column("credit", sa.Double(), nullable=False),
-        sa.Column("claim", sa.Double(), nullable=False, comment="The task's own claim, as credit"),
-        sa.Column("seconds", sa.Double(), nullable=False),
-        sa.Column("peak_flops", sa.Double(), nullable=False),
-        sa.Column("version_scale", sa.Double(), nullable=False),
-        sa.Column("host_scale", sa.Double(), nullable=False),
-        sa.Column(
-            "anchor", sa.Double(), nullable=False, comment="What the job was expected to earn"
-        ),
-        sa.Column("granted_at", sa.DateTime(timezone=True), nullable=False),
-        sa.Column("team_id", sa.Integer()),
-        sa.Column("is_normal", sa.Boolean(), nullable=False, comment="Both scales were measured"),
-        sa.Column(
-            "basis",
-            sa.Text(),
-            nullable=False,
-            comment="The app's credit mode, or `late` or `broadcast`",
-        ),
-        sa.Column("cap", sa.Text(), comment="What held the claim down"),
-        sa.CheckConstraint("credit >= 0 AND credit < 'Infinity'", name="credit_is_a_figure"),
-        sa.ForeignKeyConstraint(
-            ["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"], name="grants_job_id_fkey"
-        ),
-        sa.PrimaryKeyConstraint("job_id", "attempt", name="grants_pkey"),
-        comment="The ledger. A row never changes, and goes only when its job is purged",
-    )
-    op.create_table(
-        "inspections",
-        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
-        sa.Column("attempt", sa.SmallInteger(), autoincrement=False, nullable=False),
-        sa.Column("app_id", sa.Integer(), nullable=False),
-        sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
-        sa.Column(
-            "tries",
-            sa.Integer(),
-            server_default=sa.text("0"),
-            nullable=False,
-            comment="That have failed",
-        ),
-        sa.Column("error", sa.Text(), comment="Of the last try"),
-        sa.Column(
-            "finding",
-            sa.Enum("pending", "good", "outlier", "suspicious", "bad", name="finding"),
-            server_default=sa.text("'pending'"),
-            nullable=False,
-        ),
-        sa.Column("remark", sa.Text(), comment="What the validator printed"),
-        sa.Column(
-            "matches",
-            postgresql.ARRAY(sa.SmallInteger()),
-            server_default=sa.text("'{}'"),
-            nullable=False,
-            comment="Tasks that it agrees with",
-        ),
-        sa.ForeignKeyConstraint(
-            ["job_id", "attempt"],
-            ["tasks.job_id", "tasks.attempt"],
-            name="inspections_job_id_fkey",
-            ondelete="CASCADE",
-        ),
-        sa.PrimaryKeyConstraint("job_id", "attempt", name="inspections_pkey"),
-        comment="For the tasks of apps whose validators read the files",
-    )
-    op.create_index(
-        "inspections_due",
-        "inspections",
-        ["app_id", "due_at"],
-        postgresql_where=sa.text("finding = 'pending'"),
-    )
-    op.create_table(
-        "outputs",
-        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
-        sa.Column("attempt", sa.SmallInteger(), autoincrement=False, nullable=False),
-        sa.Column("position", sa.SmallInteger(), autoincrement=False, nullable=False),
-        sa.Column("file_id", sa.BigInteger(), nullable=False),
-        sa.ForeignKeyConstraint(["file_id"], ["files.id"], name="outputs_file_id_fkey"),
-        sa.ForeignKeyConstraint(
-            ["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"], name="outputs_job_id_fkey"
-        ),
-        sa.PrimaryKeyConstraint("job_id", "attempt", "position", name="outputs_pkey"),
-    )
-    op.create_index("outputs_by_file", "outputs", ["file_id"])
-    op.create_table(
-        "trickles",
-        sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
-        sa.Column("attempt", sa.SmallInteger(), autoincrement=False, nullable=False),
-        sa.Column("is_to_host", sa.Boolean(), autoincrement=False, nullable=False),
-        sa.Column("sent_at", sa.BigInteger(), autoincrement=False, nullable=False),
-        sa.Column("md5", sa.Text(), autoincrement=False, nullable=False),
-        sa.Column("text", sa.Text(), nullable=False),
-        sa.Column("is_delivered", sa.Boolean(), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["job_id", "attempt"],
-            ["tasks.job_id", "tasks.attempt"],
-            name="trickles_job_id_fkey",
-            ondelete="CASCADE",
-        ),
-        sa.PrimaryKeyConstraint(
-            "job_id", "attempt", "is_to_host", "sent_at", "md5", name="trickles_pkey"
-        ),
     )

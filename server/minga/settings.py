@@ -68,6 +68,7 @@ class Settings(BaseSettings):
         10 * MINUTE
     )
     database_url: SecretStr | None = None
+    alarm_webhook: SecretStr | None = None
     postgres_bin: Path | None = None
     limits: Limits = Limits()
 
@@ -105,6 +106,13 @@ class Settings(BaseSettings):
         if parts.port == 0 or not re.fullmatch(r"https?://[a-z0-9.:-]+[a-z0-9/._~-]*", url.lower()):
             raise ValueError(f'"{url}" may hold only a host, a port and a plain path')
         return f"{parts.scheme}://{parts.netloc}{re.sub('/+', '/', parts.path + '/')}"
+
+    @field_validator("alarm_webhook")
+    @classmethod
+    def _is_an_address(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not re.fullmatch(r"https?://[!-~]+", url.get_secret_value()):
+            raise ValueError("it must be an address that starts with http:// or https://")
+        return url
 
     @field_validator("listen")
     @classmethod

@@ -90,7 +90,7 @@ class World:
         )
         needs, number = Needs(*(getattr(sizes, name) for name in Needs._fields)), next(self._ids)
         share = Share(number, app.id, owner, weight, owner_weight, 1.0)
-        lane = Lane(number, number, share, [], [], 1, needs.bucket(), needs, Terms(**settings))
+        lane = Lane(number, number, share, [], [], 1, needs, Terms(**settings))
         lane.jobs = lane.copies = jobs
         self.lanes.append(lane)
         return lane

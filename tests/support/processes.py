@@ -28,7 +28,7 @@ def free_port():
 
 
 @contextmanager
-def running(command, **options):
+def running(command, may_linger=False, **options):
     process = subprocess.Popen([*map(str, command)], **options)
     try:
         yield process
@@ -36,6 +36,9 @@ def running(command, **options):
         process.terminate()
         try:
             process.wait(30)
+        except subprocess.TimeoutExpired:
+            if not may_linger:
+                raise
         finally:
             process.kill()
 

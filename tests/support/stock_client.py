@@ -89,7 +89,11 @@ class StockClient:
         with (
             (self.folder / "log").open("w") as log,
             running(
-                [*self.prefix, *command], stdout=log, stderr=log, env={"PATH": str(self.tools)}
+                [*self.prefix, *command],
+                may_linger=True,
+                stdout=log,
+                stderr=log,
+                env={"PATH": str(self.tools)},
             ),
         ):
             try:

@@ -17,7 +17,7 @@ from minga.db.locks import Lock, acquire
 from minga.db.rows import Rows
 from minga.db.tables import batches
 from minga.errors import ForbiddenError, MingaError
-from minga.jobs.lanes import Needs
+from minga.jobs.lanes import Needs, read_terms
 from minga.jobs.store import NEEDS_COLUMNS, open_lanes
 from minga.jobs.submit import check_job_quota
 from minga.results.reopening import reopen
@@ -80,7 +80,11 @@ async def retry_failed(
 async def _resize(
     connection: Connection, batch_id: int, jobs: Sequence[Row[Any]], changes: dict[str, float]
 ) -> None:
-    wanted = [(Needs._make(job[1:5])._replace(**changes), job.terms) for job in jobs]
+    def fixed(stored: str) -> str:
+        terms = read_terms(stored)
+        return terms._replace(exact=tuple(sorted({*terms.exact, *changes}))).text()
+
+    wanted = [(Needs._make(job[1:5])._replace(**changes), fixed(job.terms)) for job in jobs]
     lanes = zip(jobs, await open_lanes(connection, batch_id, wanted), wanted, strict=True)
     rows = ((job.id, lane_id, *needs) for job, lane_id, (needs, _) in lanes)
     await connection.execute(_RESIZE, _RESIZED.bind(rows))

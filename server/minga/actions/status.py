@@ -25,7 +25,7 @@ _RUNNING = """
 # One statement, so that the figures add up. A job waits while it is queued and no task of it runs.
 _STATUS = text(f"""
     SELECT batch.id, batch.name, apps.name AS app, total, done, failed, cancelled, purged,
-        is_paused, retired_at IS NOT NULL AS is_retired, batch.created_at, last_rank, waiting.*,
+        is_paused, retired_at IS NOT NULL AS is_retired, begun_at, last_rank, waiting.*,
         outputs, CASE WHEN is_huge THEN ({_RUNNING}) END AS running,
         batch.id IN (SELECT batch_id FROM broadcasts JOIN lanes ON lanes.id = lane_id)
             AS is_broadcasting
@@ -59,6 +59,11 @@ _IS_OF_THOSE = f"""(
 _STUCK = text(f"""
     SELECT (SELECT count(DISTINCT job_id) FROM ({SET_ASIDE}) aside WHERE {_IS_OF_THOSE}),
         (SELECT count(*) FROM deliveries WHERE error IS NOT NULL AND {_IS_OF_THOSE})
+""")
+_OLDEST_START = text("""
+    SELECT min(sent_at) FROM tasks WHERE job_id = ANY(ARRAY(
+        SELECT id FROM jobs WHERE batch_id = :id AND end_rank IS NULL LIMIT 20
+    ))
 """)
 _WINDOW_START = text("""
     SELECT end_rank, ended_at FROM jobs WHERE batch_id = :id AND end_rank >= :rank
@@ -117,9 +122,11 @@ async def _describe(
         counts.running = still_open - counts.waiting
         listed.append(batch := BatchStatus(jobs=counts, **row._asdict()))
         if counts.running and not row.is_paused and (recent := window(row.done + row.failed)):
-            rank, since = row.last_rank - recent, row.created_at
+            rank, since = row.last_rank - recent, row.begun_at
             if recent < row.done + row.failed:
                 start = await connection.execute(_WINDOW_START, {"id": row.id, "rank": rank})
                 rank, since = start.first() or (row.last_rank, now)
-            batch.finish = forecast(counts, row.last_rank - rank, (now - since).total_seconds())
+            oldest = await connection.scalar(_OLDEST_START, {"id": row.id}) or now
+            spans = ((now - moment).total_seconds() for moment in (since, oldest))
+            batch.finish = forecast(counts, row.last_rank - rank, *spans)
     return listed

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from sqlalchemy import Row, select, update
 from sqlalchemy.dialects.postgresql import insert
 
@@ -15,7 +15,7 @@ from minga.accounts.callers import Caller
 from minga.accounts.preferences import DEFAULTS, Venue, read_preferences, write_preferences
 from minga.actions.jobs import find_job
 from minga.actions.status import find_batch
-from minga.apps.fields import Duration, Strict, Weight
+from minga.apps.fields import Lifetime, Strict, Weight
 from minga.apps.manifest import Placement, show_version
 from minga.db.engine import Connection
 from minga.db.events import announce_change
@@ -34,15 +34,9 @@ Changes = Mapping[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def _has_a_unit(duration: object) -> object:
-    if isinstance(duration, str) and not duration.strip()[-1:].isalpha():
-        raise ValueError(f'give a unit, as in "{duration} days", since results are then deleted')
-    return duration
-
-
 class _BatchSettings(Placement):
     weight: Weight = 1
-    expire_after: Annotated[Duration, BeforeValidator(_has_a_unit)] | None = None
+    expire_after: Lifetime | None = None
 
 
 class _VolunteerSettings(Strict):

@@ -16,7 +16,6 @@ from minga.dispatch.board import Board
 from minga.dispatch.census import ACTIVE_FOR
 from minga.dispatch.feeder import load_board
 from minga.dispatch.host import Host
-from minga.dispatch.host_store import Absent
 from minga.dispatch.paper import PaperStock, plan_on_paper
 from minga.dispatch.refusals import Refusal, Rule
 from minga.dispatch.shares import Shares
@@ -25,8 +24,6 @@ from minga.files.links import Links
 from minga.jobs.lanes import Needs
 from minga.jobs.store import lanes_by_id, waiting_lanes
 from minga.jobs.views import JobView, Reason, ResourceOutlook, WhyHost, WhyJob
-from minga.protocol.request import Demand
-from minga.protocol.resources import Resource
 from minga.settings import Limits
 from minga.units import counted
 
@@ -40,22 +37,12 @@ def _reason(refusals: list[Refusal]) -> Reason:
     return Reason(rule=name, hosts=len(refusals), message=str(first), remedy=first.remedy)
 
 
-async def _as_if_calling(connection: Connection, absent: list[Absent]) -> list[Host]:
-    """Each host with the tasks that it holds, asking for work for every device."""
-    running = await task_store.running_tasks(connection, (each.stored for each in absent))
-    for host in (hosts := [each.host for each in absent]):
-        host.tasks = running.get(host.id, [])
-        resources = [*(gpu.resource for gpu in host.profile.gpus), Resource.CPU]
-        host.demands = {resource: Demand(1, host.devices(resource), 0) for resource in resources}
-    return hosts
-
-
 async def why_host(
     connection: Connection, links: Links, limits: Limits, host_id: int, now: datetime
 ) -> WhyHost:
     if not (absent := await host_store.one_host(connection, host_id, now)):
         raise NotFoundError(f"there is no host {host_id}; `minga host list` shows them")
-    [host] = await _as_if_calling(connection, [absent])
+    [host] = await task_store.as_if_calling(connection, [absent])
     lanes = await waiting_lanes(connection, _COUNT_UP_TO)
     board = await load_board(connection, links, limits, Shares(), lanes)
     plan = plan_on_paper(host, board, PaperStock(), now.timestamp())
@@ -100,14 +87,14 @@ async def why_job(
     needs = Needs(job.flops, job.memory, job.disk, job.deadline)
     lane = replace(
         lanes[queued.lane_id],
-        needs=needs,
+        declared=needs,
         jobs=1,
         copies=queued.copies,
         sole_network=queued.network,
     )
     since, placed_on = now - ACTIVE_FOR, lane.terms.host or 0
     active = await host_store.active_hosts(connection, since, now, MAX_HOSTS_TRIED, placed_on)
-    hosts = await _as_if_calling(connection, active)
+    hosts = await task_store.as_if_calling(connection, active)
     board = await load_board(connection, links, limits, Shares(), [lane])
 
     stopped: defaultdict[Rule, list[Refusal]] = defaultdict(list)

@@ -78,6 +78,12 @@ def _version(value: object) -> object:
     return version_number(value.strip()) if isinstance(value, str) else value
 
 
+def _has_a_unit(duration: object) -> object:
+    if isinstance(duration, str) and not duration.strip()[-1:].isalpha():
+        raise ValueError(f'give a unit, as in "{duration} days"')
+    return duration
+
+
 Id = Annotated[int, Field(ge=1, lt=2**31)]
 Weight = Annotated[float, Field(ge=1e-6, le=1e6)]
 VersionNumber = Annotated[Id, BeforeValidator(_version)]
@@ -90,6 +96,7 @@ Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Signature = Annotated[str, Field(pattern=r"^([0-9a-f]{64}\n){4}\.$")]
 Size = Annotated[float, Field(le=1024 * TB), BeforeValidator(parse_size), AfterValidator(_size)]
 Duration = Annotated[float, Field(ge=1, le=366 * DAY), BeforeValidator(parse_duration)]
+Lifetime = Annotated[Duration, BeforeValidator(_has_a_unit)]
 
 
 class Strict(BaseModel):

@@ -4,12 +4,13 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from minga.apps.fields import (
     Duration,
     FileOrFolder,
     Id,
+    Label,
     Name,
     OpenName,
     Sha256,
@@ -32,8 +33,15 @@ MAX_CREDIT = 73_000_000
 EnvName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,99}$")]
 EnvValue = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
 Flops = Annotated[float, Field(ge=1, le=1e24)]
-Stage = Literal["live", "beta", "deprecated"]
+Stage = Literal["live", "beta", "deprecated", "paused"]
 CreditMode = Literal["pfc", "runtime", "fixed", "none"]
+
+
+Need = Literal["flops", "memory", "disk", "deadline"]
+
+
+def _as_a_set(needs: tuple[Need, ...]) -> tuple[Need, ...]:
+    return tuple(sorted(set(needs)))
 
 
 class Placement(Strict):
@@ -43,10 +51,13 @@ class Placement(Strict):
     host: Id | None = None
     volunteer: Id | None = None
     team: str | None = Field(None, max_length=100, pattern=r"^[^\x00]+$")
-    resource: Resource | None = None
+    resource: Resource | Literal["gpu", "auto"] | None = None
     version: VersionNumber | None = None
     cpus: float | None = Field(None, ge=0.01, le=4096)
     gpus: float | None = Field(None, ge=0, le=64)
+    label: Label | None = None
+    exact: Annotated[tuple[Need, ...], BeforeValidator(split_list), AfterValidator(_as_a_set)] = ()
+    hurry: bool | None = None
 
 
 class JobSettings(Placement):
@@ -86,6 +97,7 @@ class Manifest(Strict):
     reliable_retries: bool = False
     retry_deadline_factor: float = Field(0.5, ge=0.01, le=1)
     release_after: Duration = 6 * HOUR
+    max_growth: float = Field(1000, ge=1, le=1e6)
     size_classes: int = Field(1, ge=1, le=10)
     sticky: list[str] = Field([])
     non_cpu_intensive: bool = False

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from sqlalchemy import ColumnElement, exists, select, true, tuple_
+from sqlalchemy import ColumnElement, exists, func, select, true, tuple_, update
 from sqlalchemy.dialects.postgresql import insert
 
 from minga.apps import platforms
@@ -93,10 +93,19 @@ async def publish(connection: Connection, publication: Publication, publisher_id
             is_newest = version.number == max(other.number for other in line)
             await _check_unchanged(connection, app_id, version, is_newest=is_newest)
             published.unchanged.append(version.label)
+    if published.added:
+        await note_new_versions(connection, app_id)
     if manifest.job.version:
         await require_versions(connection, app_id, {manifest.job.version})
     await announce_change(connection)
     return published
+
+
+async def note_new_versions(connection: Connection, app_id: int) -> None:
+    """What gains from a GPU is then found out afresh."""
+    await connection.execute(
+        update(apps).where(apps.c.id == app_id).values(versions_changed_at=func.now())
+    )
 
 
 async def _code_id(connection: Connection, code: ServerCode | None, public_key: str) -> int | None:
@@ -226,7 +235,7 @@ async def load_catalogue(connection: Connection, links: Links) -> Catalogue:
     classes = await own_classes(connection)
     for row in await connection.execute(select(apps)):
         manifest = Manifest.model_validate(row.manifest)
-        catalogue.apps[row.id] = App(row.id, manifest, row.size_thresholds)
+        catalogue.apps[row.id] = App(row.id, manifest, row.size_thresholds, row.fleet)
     for row in version_rows:
         catalogue.versions[row.id] = Version(
             id=row.id,

@@ -145,6 +145,7 @@ def export(
     if file:
         print(f"Wrote {counted(_batch(batch).export(file), 'job')} to {file}")
     else:
+        sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
         write_csv(_batch(batch).jobs(), sys.stdout)
 
 

@@ -14,6 +14,7 @@ from minga.cli import (
     reports,
     results,
     server,
+    simulating,
     steering,
     submitting,
 )
@@ -25,7 +26,7 @@ cli = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _module in (server, submitting, batches, jobs, steering, results):
+for _module in (server, submitting, batches, jobs, steering, results, simulating):
     cli.add_typer(_module.commands)
 cli.add_typer(apps.commands, name="app")
 cli.add_typer(apps.key_commands, name="key")
@@ -33,6 +34,7 @@ cli.add_typer(hosts.commands, name="host")
 cli.add_typer(access.submitter_commands, name="submitter")
 cli.add_typer(access.token_commands, name="token")
 cli.add_typer(reports.commands, name="report")
+cli.command()(reports.alarms)
 
 
 def _show_version(is_asked: bool) -> None:
@@ -49,7 +51,7 @@ def _options(_: Annotated[bool, typer.Option("--version", callback=_show_version
 
 
 def run() -> None:
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
     try:
         cli(prog_name="minga")
     except MingaError as error:

@@ -23,8 +23,12 @@ def local_time(moment: datetime | None) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else "-"
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = [header, *([" ".join(harmless(str(cell)).split()) for cell in row] for row in rows)]
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], depths: Sequence[int] = ()
+) -> None:
+    lines = [[" ".join(harmless(str(cell)).split()) for cell in row] for row in (header, *rows)]
+    for row, depth in zip(lines[1:], depths, strict=False):
+        row[0] = "  " * depth + row[0]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print(

@@ -9,7 +9,7 @@ import typer
 from minga.cli.batches import fetch_into, require_results
 from minga.cli.names import AppName
 from minga.cli.output import Json, print_json, settings_from
-from minga.errors import MingaError
+from minga.errors import MingaError, suggest
 from minga.sdk.project import Project
 from minga.units import counted
 
@@ -81,12 +81,17 @@ def _jobs(
     args: str | None,
     shared: Mapping[str, str | None],
 ) -> Iterable[Mapping[str, Any]]:
+    from minga.jobs.spec import JOB_KEYS
     from minga.sdk.sweeps import fields_in, sweep, values_in
     from minga.sdk.tables import jobs_for_files, jobs_in_table
 
     parameters = {key: values_in(text or "") for key, text in settings_from(swept).items()}
     folders = {name.rstrip("/"): name for name in inputs}
     shared = {folders.get(key, key): value for key, value in shared.items()}
+    for key in shared.keys() - {*inputs, *JOB_KEYS, *fields_in(args or "")}:
+        raise MingaError(
+            f"{key!r} is not an input or a setting; {suggest(key, [*inputs, *JOB_KEYS])}"
+        )
     jobs: Iterable[Mapping[str, Any]] = [{}]
     if table:
         jobs = jobs_in_table(table, inputs, fields_in(args or ""))

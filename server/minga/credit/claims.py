@@ -35,6 +35,8 @@ class Effort:
     turnaround: float
     is_outlier: bool = False
     """By the validator's word."""
+    size: float | None = None
+    """Its job's learned FLOPs. Only what dispatch goes by is measured against this."""
 
     @property
     def seconds(self) -> float:
@@ -158,7 +160,8 @@ def learn(effort: Effort, size: Size, version: VersionStats, record: TrackRecord
     """Add a valid task to the averages, after its claim has been made."""
     if effort.is_outlier or not (seconds := effort.seconds):
         return
-    record.pace = record.pace.add(seconds / size.declared, FOR_HOST)
+    learned = effort.size or size.declared
+    record.pace = record.pace.add(seconds / learned, FOR_HOST)
     if effort.lacks_benchmark:
         return
     sample = effort.raw_pfc / size.flops
@@ -170,7 +173,7 @@ def learn(effort: Effort, size: Size, version: VersionStats, record: TrackRecord
     version.peak = version.peak.add(effort.device_speed, FOR_VERSION)
     if not version.is_anonymous:
         version.pfc = version.pfc.add(sample, FOR_VERSION)
-        version.cost = version.cost.add(seconds * effort.speed / size.declared, FOR_VERSION)
+        version.cost = version.cost.add(seconds * effort.speed / learned, FOR_VERSION)
 
 
 def anchor_for(claims: Sequence[Claim], size: Size) -> float:

@@ -27,6 +27,8 @@ class Work(NamedTuple):
     effort: Effort
     was_checked: bool = True
     did_start: bool = True
+    delay: float | None = None
+    """Its turnaround, over what was predicted."""
 
 
 class Award(NamedTuple):
@@ -102,6 +104,9 @@ async def settle(
             earnings.add(owners, credit, effort.turnaround)
             done = by_pfc.claims[index].flops * CREDIT_PER_FLOP
             earnings.add([(CreditOwner.VERSION, work.version_id)], done, effort.turnaround)
+    for work in ended:
+        if work.delay:
+            records[work.host_id, work.version_id].note_delay(work.delay)
     # Last, so that no valid task in the same pass hides a failure from adaptive replication.
     for work in failures:
         records[work.host_id, work.version_id].note_failure(base_quota, did_start=work.did_start)

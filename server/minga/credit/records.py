@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from minga.credit.averages import NO_SAMPLES, Average
+from minga.credit.averages import NO_SAMPLES, Average, Smoothing
 
 MIN_HOST_SAMPLES = 10
 RELIABLE_AFTER = 10
 """Valid tasks in a row."""
+_FOR_DELAY = Smoothing(5, 0.2)
 
 
 @dataclass(slots=True)
@@ -20,6 +21,8 @@ class TrackRecord:
     start_failures: int = 0
     peak: Average = NO_SAMPLES
     """The speed that it has claimed for one device."""
+    delay: Average = NO_SAMPLES
+    """Its tasks' turnaround, over what was predicted."""
 
     def note_valid(self, base_quota: int, *, was_checked: bool = True) -> None:
         quota = daily_quota(base_quota, self.quota_change)
@@ -27,6 +30,9 @@ class TrackRecord:
         self.quota_change = grown - base_quota if base_quota else 0
         self.valid_streak += was_checked
         self.start_failures = 0
+
+    def note_delay(self, delay: float) -> None:
+        self.delay = self.delay.add(delay, _FOR_DELAY)
 
     def note_failure(self, base_quota: int, *, did_start: bool = True) -> None:
         self.start_failures += not did_start

@@ -20,7 +20,7 @@ class VersionStats:
     """0 until the version has enough samples."""
     is_anonymous: bool = False
     cost: Average = NO_SAMPLES
-    """Like `pfc`, but by elapsed time and declared size, as dispatch needs it."""
+    """Like `pfc`, but by elapsed time and learned size, as dispatch needs it."""
     peak: Average = NO_SAMPLES
     """The speed of one of the devices that it runs on."""
 

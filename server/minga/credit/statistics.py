@@ -33,7 +33,8 @@ _RATES = text(f"""
 """)
 _RECORDS = text("""
     SELECT host_id, version_id, pfc_samples, pfc_mean, pace_samples, pace_mean,
-        quota_change, valid_streak, start_failures, peak_samples, peak_mean
+        quota_change, valid_streak, start_failures, peak_samples, peak_mean, delay_samples,
+        delay_mean
     FROM track_records WHERE host_id = ANY(:ids)
 """)
 _STATS = Rows(
@@ -49,7 +50,8 @@ _NEW_RECORDS = Rows(
     "record",
     """host_id integer, version_id integer, pfc_samples bigint, pfc_mean float8,
     pace_samples bigint, pace_mean float8, quota_change integer, valid_streak integer,
-    start_failures integer, peak_samples bigint, peak_mean float8""",
+    start_failures integer, peak_samples bigint, peak_mean float8, delay_samples bigint,
+    delay_mean float8""",
 )
 _SAVE = text(f"""
     WITH stats AS (
@@ -94,7 +96,13 @@ async def load_records(connection: Connection, keys: Collection[tuple[int, int]]
     for row in rows.all():
         if (key := (row[0], row[1])) in records:
             records[key] = TrackRecord(
-                Average(*row[2:4]), Average(*row[4:6]), row[6], row[7], row[8], Average(*row[9:])
+                Average(*row[2:4]),
+                Average(*row[4:6]),
+                row[6],
+                row[7],
+                row[8],
+                Average(*row[9:11]),
+                Average(*row[11:]),
             )
     return records
 
@@ -118,6 +126,7 @@ async def save(connection: Connection, lists: Mapping[int, PriceList], records: 
                 record.valid_streak,
                 record.start_failures,
                 *record.peak,
+                *record.delay,
             )
             for key, record in records.items()
         ),

@@ -106,6 +106,12 @@ async def copy_rows(
     await driver.copy_to_table(table, source=source, columns=columns, null=COPY_NULL)
 
 
+async def allow_any_plan(connection: Connection) -> None:
+    """For the rest of a transaction that reads whole tables, on a connection made for lookups."""
+    lifted = [f"set_config('{name}', 'on', true)" for name in _LOOKUPS_ONLY if "enable" in name]
+    await connection.exec_driver_sql(f"SELECT {', '.join(lifted)}")
+
+
 def is_outage(error: BaseException) -> bool:
     """Whether the fault lies with the database or the disk, not with one call or row."""
     if is_dead_connection(error):

@@ -25,6 +25,7 @@ class Lock(IntEnum):
     GENERATION = 10
     QUOTA = 11
     STORAGE = 12
+    ALARMS = 13
 
 
 _ACQUIRE = text("SELECT pg_advisory_xact_lock(:kind, :subject)")

@@ -29,7 +29,7 @@ class Rows:
         return dict(zip(self._parameters, columns, strict=True))
 
 
-def array_text(numbers: Iterable[int]) -> str:
+def array_text(numbers: Iterable[float]) -> str:
     """An array for one cell of `Rows`, which the statement casts. `unnest` would flatten a list."""
     return f"{{{','.join(map(str, numbers))}}}"
 

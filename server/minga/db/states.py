@@ -25,6 +25,8 @@ class TaskState(StrEnum):
     """Reported as a success, without all of its outputs."""
     UNSTARTED = "unstarted"
     """The host lacks something that the program needs, which is no fault of the job."""
+    OUTGROWN = "outgrown"
+    """It ran into a limit that was too low, which is no fault of the host."""
     REJECTED = "rejected"
     """The validator found it unsound by itself."""
     RECALLED = "recalled"

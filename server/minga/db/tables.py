@@ -4,10 +4,12 @@ from enum import StrEnum
 from typing import Any
 
 from sqlalchemy import (
+    REAL,
     BigInteger,
     Boolean,
     CheckConstraint,
     Column,
+    Date,
     DateTime,
     Double,
     Enum,
@@ -242,6 +244,8 @@ apps = Table(
     _required("name", Text, unique=True),
     _required("manifest", JSONB, comment="The app.toml last published"),
     _required("size_thresholds", ARRAY(Double), default="'{}'", comment="From the census"),
+    _required("fleet", JSONB, default="'[]'", comment="A sample of the devices that can run it"),
+    _required("versions_changed_at", Moment, default="now()"),
     Column("min_avg_pfc", Double, comment="NULL until the first scale update"),
     _required("is_pfc_assumed", Boolean, default="false", comment="It rests on GPUs alone"),
     _required("publisher_id", ForeignKey("volunteers.id")),
@@ -260,7 +264,8 @@ versions = Table(
     _required("plan_class", Text),
     _required("resource", _enum(Resource, "resource")),
     _required("kind", Text, comment="How it is started"),
-    _required("stage", Text, default="'live'", comment="live, beta or deprecated"),
+    _required("stage", Text, default="'live'", comment="live, beta, deprecated or paused"),
+    _required("is_vouched_for", Boolean, default="false", comment="It is never paused"),
     _required("min_libc", Integer, default="0", comment="2.34 is 234"),
     _required("api_version", Text),
     *_average("pfc"),
@@ -310,6 +315,8 @@ batches = Table(
     _required("thinned_rank", BigInteger, default="0", comment="Up to here, only results are kept"),
     Column("expire_after", Double, comment="From a job's end to its purge"),
     Column("retired_at", Moment),
+    _required("begun_at", Moment, default="now()", comment="When it last had no open jobs"),
+    Column("probed_at", Moment),
     _created_at(),
     CheckConstraint("done + failed + cancelled <= total", name="jobs_end_once"),
 )
@@ -319,6 +326,7 @@ submissions = Table(
     metadata,
     _key("owner_id", ForeignKey("volunteers.id")),
     _key("key", Text),
+    _required("sha256", Text, comment="Of its app, batch and lines"),
     _required("batch_id", ForeignKey("batches.id")),
     *(_required(name, BigInteger) for name in ("jobs", "first_job_id", "last_job_id")),
     comment="A submission that is repeated under its key adds nothing",
@@ -426,6 +434,11 @@ tasks = Table(
     _required("gpus", Double),
     _required("peak_flops", Double, comment="Of the devices it was sent to"),
     _required("expected_time", Double),
+    _required("turnaround", REAL, comment="As predicted from its host's speed and backlog"),
+    _required("rated_flops", REAL, comment="Of its version on those devices, by benchmarks alone"),
+    _required("core_flops", REAL),
+    _required("memory_bound", REAL),
+    _required("disk_bound", REAL),
     _required("host_id", Integer),
     _required("volunteer_id", Integer),
     _required("version_id", Integer),
@@ -435,6 +448,7 @@ tasks = Table(
     _required(
         "is_alone", Boolean, default="false", comment="Adaptive replication skipped its twin"
     ),
+    _required("is_late", Boolean, default="false", comment="Its job goes on without it"),
     _required("is_thinned", Boolean, default="false", comment="Its outputs have been deleted"),
     _required("hardware", Integer, comment="Stands for the model of CPU or GPU"),
     Column("sent_to", Integer, comment="A network, as in hosts"),
@@ -617,8 +631,83 @@ track_records = Table(
     *_average("pfc"),
     *_average("pace"),
     *_average("peak"),
+    *_average("delay"),
     _required("start_failures", Integer, default="0", comment="In a row"),
     _required("quota_change", Integer, comment="Added to the project's daily quota"),
     _required("valid_streak", Integer),
     comment="How one host has done with one version. Pace is seconds for each estimated FLOP",
+)
+
+estimates = Table(
+    "estimates",
+    metadata,
+    _key("batch_id", ForeignKey("batches.id")),
+    _required("app_id", Integer),
+    _required("bucket", Text, comment="Of its first jobs. Later batches like it start from here"),
+    _required("scale", ARRAY(Double), comment="Needs over those declared. Empty if unknown"),
+    _required("evidence", Text, comment="JSON"),
+    Index("estimates_by_app", "app_id", "bucket", "batch_id"),
+)
+
+routes = Table(
+    "routes",
+    metadata,
+    _key("app_id", Integer),
+    _key("label", Text),
+    Column("verdict", Text, comment="cpu or gpu"),
+    _required("evidence", Text, comment="JSON"),
+    _required("since", Moment, comment="It holds while this is the app's versions_changed_at"),
+    comment="Whether the jobs with a label gain from a GPU",
+)
+
+tallies = Table(
+    "tallies",
+    metadata,
+    _key("batch_id", Integer),
+    _key("version_id", Integer),
+    _key("host_id", Integer),
+    _key("label", Text),
+    _required("volunteer_id", Integer),
+    Column("gpu_model", Text),
+    *(_required(name, BigInteger) for name in ("valid", "invalid", "errors", "outgrown")),
+    _required("seconds", Double, comment="Device-seconds, of all those tasks"),
+    _required("elapsed_time", Double, comment="Of valid tasks, like the next five"),
+    _required("core_time", Double, comment="Elapsed, times the CPUs, if CPU time was reported"),
+    _required("cpu_time", Double),
+    _required("flops", Double, comment="As declared"),
+    _required("gpu_measured", Double, comment="The seconds for which utilisation was measured"),
+    _required("gpu_busy", Double),
+    *(Column(name, Double) for name in ("peak_memory", "memory_bound", "peak_disk", "disk_bound")),
+    _required("updated_at", Moment),
+    Index("tallies_by_version", "version_id"),
+    postgresql_with={"fillfactor": 80},
+    comment="What has come back. It outlasts the tasks",
+)
+
+gpu_days = Table(
+    "gpu_days",
+    metadata,
+    _key("day", Date),
+    _key("batch_id", Integer),
+    _key("label", Text),
+    _required("seconds", Double),
+)
+
+alarms = Table(
+    "alarms",
+    metadata,
+    _id(),
+    _required("kind", Text),
+    _required("subject", Text),
+    _required("message", Text),
+    _required("raised_at", Moment),
+    Column("cleared_at", Moment),
+    _required("is_sent", Boolean, default="false", comment="Its last change, to the webhook"),
+    Index(
+        "one_alarm_in_force",
+        "kind",
+        "subject",
+        unique=True,
+        postgresql_where=text("cleared_at IS NULL"),
+    ),
 )

@@ -9,10 +9,12 @@ from heapq import heapify, heappop, heappush, heapreplace
 from typing import NamedTuple
 
 from minga.apps.catalogue import App, Catalogue
+from minga.dispatch.horizons import Horizons
 from minga.dispatch.host import Host
 from minga.dispatch.policy import Policy
 from minga.dispatch.shares import Shares
 from minga.dispatch.stock import QueuedJob, Sent
+from minga.insight.routing import TRIAL_TASKS
 from minga.jobs.lanes import Lane, Needs, Terms
 from minga.protocol.resources import Resource
 
@@ -108,8 +110,12 @@ class Board:
         self.broadcasts: list[Broadcast] = []
         self.lanes: dict[int, Lane] = {}
         self._by_target: dict[tuple[int, int], dict[_FamilyKey, Family]] = {}
+        self.horizons = Horizons(catalogue, lanes)
         weights = {app.id: app.manifest.weight for app in catalogue.apps.values()}
         shares.reset((lane.share for lane in lanes), weights)
+        on_trial = {lane.trial for lane in lanes}
+        for key in [key for key in shares.tried if key[0] not in on_trial]:
+            del shares.tried[key]
         for lane in lanes:
             self._add(lane)
 
@@ -126,6 +132,7 @@ class Board:
             families, key = self._place_of(lane)
             families[key].kinds[lane.bucket].remove(lane)
         self.shares.include(lane.share for lane in lanes)
+        self.horizons.replace(old, lanes)
         for lane in lanes:
             self._add(lane)
         for lane in old:
@@ -135,6 +142,14 @@ class Board:
                 del kinds[lane.bucket]
                 if not kinds:
                     del families[key]
+
+    def is_to_be_tried(self, lane: Lane, *, on_gpu: bool) -> bool:
+        """Whether its label's verdict waits for more tasks of that kind to be sent."""
+        return bool(
+            lane.trial
+            and self.shares.tried[lane.trial, on_gpu] < TRIAL_TASKS
+            and self.catalogue.apps[lane.share.app_id].has_both_kinds
+        )
 
     def count_out(self, lane: Lane, sent: Sent) -> bool:
         """Return whether the lane has just run out of jobs, or of fresh ones."""

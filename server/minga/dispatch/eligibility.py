@@ -42,9 +42,10 @@ def _breaks_terms(host: Host, app: str, terms: Terms, resource: Resource) -> Ref
     ):
         if wanted and wanted != own:
             return Refusal(Rule.PLACED_ELSEWHERE, resource, app)
-    needs_other = terms.gpus is not None and (terms.gpus > 0) == (resource is Resource.CPU)
-    if needs_other or (terms.resource and terms.resource != resource):
+    if not terms.allows(resource):
         return Refusal(Rule.OTHER_RESOURCE, resource, app)
+    if terms.is_cpu_bound and resource is not Resource.CPU:
+        return Refusal(Rule.CPU_BOUND, resource, app)
     if terms.host_class and not is_in_class(host.profile, terms.host_class):
         detail = f"on the same kind of computer ({terms.host_class})"
         return Refusal(Rule.COMMITTED, resource, app, detail=detail)
@@ -80,7 +81,7 @@ def score(host: Host, app: App, terms: Terms, best: Offer, weights: Scores) -> f
     if terms == NO_TERMS:
         return total
     total += weights.priority * (terms.priority or 0)
-    total += weights.narrowed * (terms.is_committed or terms.needs_reliable)
+    total += weights.narrowed * (terms.is_committed or terms.needs_reliable or terms.is_duplicate)
     total += weights.sticky_file * (terms.sticky_file in host.sticky_files)
     total += weights.keyword * len(set(terms.keywords).intersection(_keywords(host)[0]))
     if terms.size_class is not None and app.size_thresholds and app.manifest.size_classes > 1:

@@ -59,7 +59,9 @@ async def plan(
                 calling = [visit.host.id for visit in visits]
                 idle = await host_store.idle_hosts(connection, calling, now, IDLE_SAMPLE)
                 out = {lane.id: sent.copies for lane, sent in stock.sent()}
-                stock.spare = spare_copies(idle, board, out, now.timestamp())
+                sample = [(each.host, each.idle) for each in idle]
+                out_of = idle[0].out_of if idle else 0
+                stock.spare = spare_copies(sample, out_of, board, out, now.timestamp())
             await _restock(connection, stock, [asked for _, asked in waiting if asked])
 
     await run([visit.planner.fill_idle(stock) for visit in visits])

@@ -33,6 +33,7 @@ class Standing(NamedTuple):
     quota_change: int = 0
     valid_streak: int = 0
     start_failures: int = 0
+    delay: float = 0
 
     @property
     def cannot_start(self) -> bool:
@@ -72,6 +73,10 @@ class Host:
             return gpu.count if (gpu := self.profile.gpu(resource)) else 0
         cpus = self.profile.usable_cpus
         return min(cpus, self.preferences.max_cpus or cpus)
+
+    def ask_for_everything(self) -> None:
+        resources = [*(gpu.resource for gpu in self.profile.gpus), Resource.CPU]
+        self.demands = {resource: Demand(1, self.devices(resource), 0) for resource in resources}
 
     def gpu_model(self, resource: Resource) -> str | None:
         return (

@@ -44,7 +44,7 @@ class StoredHost(NamedTuple):
     preferences: str | None
     volunteer_credit: tuple[float, float, datetime] | None
     host_credit: tuple[float, float, datetime] | None
-    standings: list[tuple[int, int, float, int, int, int]]
+    standings: list[tuple[int, int, float, int, int, int, float]]
 
     def as_host(
         self,
@@ -91,8 +91,10 @@ _COLUMNS = """
     (SELECT (total, recent, updated_at) FROM credit_totals
         WHERE owner = 'host' AND id = host.id),
     ARRAY(
-        SELECT (version_id, pace_samples, pace_mean, quota_change, valid_streak, start_failures)
-        FROM track_records WHERE host_id = host.id
+        SELECT (
+            version_id, pace_samples, pace_mean, quota_change, valid_streak, start_failures,
+            delay_mean
+        ) FROM track_records WHERE host_id = host.id
     )
 """
 _VOLUNTEER = "LATERAL (SELECT * FROM volunteers WHERE id = host.volunteer_id LIMIT 1) volunteer"
@@ -121,6 +123,10 @@ _IDLE = _absent(f"""
 _ACTIVE = _absent("""
     SELECT id, CAST('{}' AS jsonb), count(*) OVER () FROM hosts WHERE seen_at > :since
     ORDER BY id = :first DESC, seen_at DESC
+""")
+_SAMPLE = _absent("""
+    SELECT id, CAST('{}' AS jsonb), count(*) OVER () FROM hosts WHERE seen_at > :since
+    ORDER BY random()
 """)
 _ONE = _absent("SELECT id, CAST('{}' AS jsonb), 1 FROM hosts WHERE id = :id")
 _PROFILE = TypeAdapter(Profile)
@@ -165,6 +171,12 @@ async def active_hosts(
 ) -> list[Absent]:
     """The most recently seen, after the one to put first."""
     return await _load(connection, _ACTIVE, now, since=since, limit=limit, first=first)
+
+
+async def sample_of_hosts(
+    connection: Connection, since: datetime, now: datetime, limit: int
+) -> list[Absent]:
+    return await _load(connection, _SAMPLE, now, since=since, limit=limit)
 
 
 async def one_host(connection: Connection, host_id: int, now: datetime) -> Absent | None:

@@ -11,9 +11,10 @@ from minga.apps.manifest import VersionKind, leading_words, oddest_arguments, sh
 from minga.apps.plan_classes.compiled import Hardware, Usage, card_speed
 from minga.apps.plan_classes.conditions import libc_version
 from minga.credit.records import MIN_HOST_SAMPLES, RELIABLE_AFTER
-from minga.dispatch.host import UNTRIED, Host
+from minga.dispatch.host import UNTRIED, Host, Standing
 from minga.dispatch.policy import Policy
 from minga.dispatch.refusals import Refusal, Rule
+from minga.insight.turnaround import cautious_turnaround
 from minga.jobs.lanes import LAST_POSITION, Terms
 from minga.protocol.reply import VersionToRun
 from minga.protocol.resources import ANONYMOUS_PLATFORM, Resource
@@ -58,6 +59,14 @@ class Offer:
     gpu_model: str | None
     hardware: int
     """Stands for the model of its resource. Never 0."""
+    core_flops: float
+    share_of_time: float
+    standing: Standing
+
+    def turnaround(self, flops: float, wait: float) -> float:
+        """On the safe side."""
+        usual = wait + flops * self.wall_pace
+        return cautious_turnaround(usual, self.share_of_time, self.standing.delay)
 
     @property
     def job_ids(self) -> tuple[int, int]:
@@ -103,7 +112,7 @@ class Offers:
         if terms.version:
             detail += f" numbered {show_version(terms.version)}"
         if app.has_withdrawn:
-            detail += ", except any that the project has withdrawn"
+            detail += ", except any that are withdrawn or paused"
         missing = Refusal(Rule.NO_VERSION, resource, app.manifest.name, detail=detail)
         return max(refusals, key=lambda refusal: refusal.rule, default=missing)
 
@@ -194,7 +203,8 @@ class Offers:
         model = gpu.model if gpu else None
         kind = crc32((model or host.profile.cpu_model).encode()) >> 1 | 1
         return Offer(
-            app, version, run, use, devices, memory, pace, pace / share, hopeful, model, kind
+            *(app, version, run, use, devices, memory, pace, pace / share, hopeful, model, kind),
+            *(self._core_flops, share, standing),
         )
 
     def _published(

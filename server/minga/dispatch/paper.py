@@ -7,7 +7,6 @@ from random import Random
 from minga.dispatch.board import Board
 from minga.dispatch.holdings import UNLIMITED
 from minga.dispatch.host import Host
-from minga.dispatch.host_store import Absent
 from minga.dispatch.planner import Plan, Planner
 from minga.dispatch.stock import Asker, Fit, QueuedJob
 from minga.jobs.lanes import Lane
@@ -41,7 +40,7 @@ class PaperStock:
             return None
         self.copies_out[lane.id] += min(left, lane.quorum if lane.quorum >= alone_from else 1)
         self._jobs_out[lane.id, fit.volunteer_id] += 1
-        return QueuedJob(0, "", "", [], *lane.needs, position=0, copies=0, attempts=1, barred=[])
+        return QueuedJob(0, "", "", [], *lane.declared, position=0, copies=0, attempts=1, barred=[])
 
     def is_searched_out(self, lane: Lane, asker: Asker) -> bool:
         return True
@@ -62,16 +61,19 @@ def plan_on_paper(host: Host, board: Board, stock: PaperStock, now: float) -> Pl
 
 
 def spare_copies(
-    idle: Sequence[Absent], board: Board, already_out: Mapping[int, int], now: float
+    idle: Sequence[tuple[Host, Mapping[Resource, float]]],
+    out_of: int,
+    board: Board,
+    already_out: Mapping[int, int],
+    now: float,
 ) -> dict[int, float]:
     """What each lane has left once the idle hosts, of which these are a sample, have theirs."""
     stock = PaperStock(already_out)
-    for absent in idle:
-        in_order = sorted(absent.idle.items(), key=lambda item: item[0] is Resource.CPU)
-        absent.host.demands = {resource: Demand(0, count, 0) for resource, count in in_order}
-        plan_on_paper(absent.host, board, stock, now)
-    scale = idle[0].out_of / len(idle) if idle else 1
+    for host, devices in idle:
+        in_order = sorted(devices.items(), key=lambda item: item[0] is Resource.CPU)
+        host.demands = {resource: Demand(0, count, 0) for resource, count in in_order}
+        plan_on_paper(host, board, stock, now)
     return {
-        lane_id: stock.left_in(board.lanes[lane_id]) - wanted * scale
+        lane_id: stock.left_in(board.lanes[lane_id]) - wanted * out_of / len(idle)
         for lane_id, wanted in stock.copies_out.items()
     }

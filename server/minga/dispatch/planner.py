@@ -18,10 +18,13 @@ from minga.dispatch.packing import Piece, first_to_pack
 from minga.dispatch.refusals import Refusal, Rule
 from minga.dispatch.shares import TURN, Shares
 from minga.dispatch.stock import Fit, QueuedJob, Source, Want
-from minga.jobs.lanes import Lane, Needs, Terms
+from minga.insight.routing import TRIAL_TASKS
+from minga.jobs.lanes import Lane, Needs, Terms, Trial
 from minga.protocol.resources import Resource
+from minga.units import DAY
 
 MAX_TASKS_IN_REPLY = 256
+URGENT_WITHIN = DAY
 
 Steps = Generator[Want | None, None, None]
 """None asks for `Source.spare` to be worked out."""
@@ -33,9 +36,21 @@ class Placement(NamedTuple):
     attempt: int
     offer: Offer
     deadline_at: float
+    needs: Needs
+    """As learned."""
+    turnaround: float = 0
+    is_urgent: bool = False
     host_class: str | None = None
     is_alone: bool = False
     """By adaptive replication."""
+
+    @property
+    def memory_bound(self) -> float:
+        return self.offer.use.memory or self.needs.memory
+
+    @property
+    def disk_bound(self) -> float:
+        return self.job.disk * self.lane.scale.disk_limit
 
 
 @dataclass(slots=True)
@@ -104,24 +119,24 @@ class Planner:
         version = catalogue.versions[task.version_id]
         app = catalogue.apps[version.app_id]
         # The deadline moves so that half the time is left, but not for ever.
-        deadline_at = max(task.deadline_at, self._now + job.deadline / 2)
-        deadline_at = min(deadline_at, task.sent_at + 2 * job.deadline)
+        needs = lane.scale.apply(job.needs, on_gpu=version.resource is not Resource.CPU)
+        deadline_at = max(task.deadline_at, self._now + needs.deadline / 2)
+        deadline_at = min(deadline_at, task.sent_at + 2 * needs.deadline)
         offer = self._offers.of(app, version, lane.terms)
-        needs = job.needs._replace(deadline=deadline_at - self._now)
         if (
             not isinstance(offer, Offer)
             or not may_still_run(self._host, offer, lane.terms)
-            or self._too_large(needs, offer, wait=0)
+            or self._too_large(needs._replace(deadline=deadline_at - self._now), offer, wait=0)
         ):
             return False
-        self._disk -= job.disk
+        self._disk -= needs.disk
         self._room -= 1
         if budget := self.budgets.get(version.resource):
             # The records count this task already, and the client does not.
-            budget.seconds -= offer.devices * job.flops * offer.wall_pace
+            budget.seconds -= offer.devices * needs.flops * offer.wall_pace
             budget.idle -= offer.devices
             budget.has_had_work = True
-        self.plan.resent.append(Placement(lane, job, task.key.attempt, offer, deadline_at))
+        self.plan.resent.append(Placement(lane, job, task.key.attempt, offer, deadline_at, needs))
         return True
 
     def broadcast_offer(self, lane: Lane, job: QueuedJob) -> Offer | None:
@@ -208,7 +223,8 @@ class Planner:
             if is_rationed and source.spare is None:
                 yield None
             wait = budget.wait_for(offer.devices)
-            pace = self._pace(offer, wait)
+            scale, needs = lane.scale, self._needs(lane, offer, wait)
+            pace = self._pace(offer, wait) * needs.flops / lane.declared.flops
             # A card's driver is the likeliest thing to be wrong in the same way twice.
             shuns_like = (
                 resource is not Resource.CPU
@@ -225,18 +241,18 @@ class Planner:
                 host.volunteer_id,
                 None if host.is_trusted else host.network,
                 shuns_like,
-                offer.memory,
-                self._disk,
-                wait,
-                pace,
+                offer.memory / scale.memory,
+                self._disk / scale.disk,
+                wait / scale.deadline,
+                pace / scale.deadline,
                 *offer.job_ids,
             )
             asker = host.id, offer.version.id, shuns_like
             if is_rationed and not source.can_spare(lane):
                 rule = Rule.KEPT_FOR_IDLE
             elif job := source.take(lane, host.id, fit, self._alone_from(lane, offer)):
-                self.place(lane, job, offer)
-                source.charge(lane, resource, job.flops * offer.pace * offer.devices)
+                flops = self.place(lane, job, offer).needs.flops
+                source.charge(lane, resource, flops * offer.pace * offer.devices)
                 choice.taken += 1
                 turn -= 1
                 continue
@@ -281,10 +297,11 @@ class Planner:
             return None
 
         def is_usable(lane: Lane) -> bool:
-            if (lane.id, version_id) in spent or lane.needs.memory > offer.memory:
+            if (lane.id, version_id) in spent or not offer.takes_batch(lane.share.batch_id):
                 return False
-            too_large = self._too_large(lane.needs, offer, wait)
-            return not too_large and offer.takes_batch(lane.share.batch_id)
+            if refusal := self._unsuited(lane, offer, wait, is_buffering):
+                self._refuse(budget.resource, refusal)
+            return not refusal
 
         if not (lane := choice.kind.next_lane(budget.resource, is_usable)):
             none_left = Refusal(Rule.NONE_LEFT, budget.resource, choice.app.manifest.name)
@@ -293,8 +310,44 @@ class Planner:
 
     def _is_open(self, pick: _Pick, budget: Budget, is_buffering: bool) -> bool:
         _, lane, offer = pick
-        fits_now = is_buffering or offer.devices <= budget.idle_room
-        return fits_now and not self._judge(lane.needs, offer, budget.wait_for(offer.devices))
+        return (
+            (is_buffering or offer.devices <= budget.idle_room)
+            and not self._unsuited(lane, offer, budget.wait_for(offer.devices), is_buffering)
+            and not isinstance(self._holdings.room_for(offer), Refusal)
+        )
+
+    def _needs(self, lane: Lane, offer: Offer, wait: float) -> Needs:
+        """Of the lane's easiest job. No one volunteer's word may keep an idle device from work."""
+        needs = lane.gpu_needs if offer.use.gpus else lane.cpu_needs
+        if lane.scale.is_doubtful and not wait and needs.flops > lane.declared.flops:
+            return needs._replace(flops=lane.declared.flops)
+        return needs
+
+    def _unsuited(
+        self, lane: Lane, offer: Offer, wait: float, is_buffering: bool
+    ) -> Refusal | None:
+        needs, resource = self._needs(lane, offer, wait), offer.version.resource
+        if refusal := self._too_large(needs, offer, wait):
+            return refusal
+        if is_buffering and lane.trial and self._has_had_its_trial(lane.trial, offer):
+            return Refusal(Rule.ON_TRIAL, resource, offer.run.app)
+        horizon = self._board.horizons.of(lane, self._now)
+        if horizon < inf and (turnaround := offer.turnaround(needs.flops, wait)) > horizon:
+            return Refusal(Rule.WOULD_DELAY, resource, offer.run.app, turnaround, horizon)
+        standing = offer.standing
+        if lane.terms.is_duplicate and standing.quota_change < 0 and not self._host.is_trusted:
+            return Refusal(Rule.RELIABLE_ONLY, resource, offer.run.app, 1)
+        return None
+
+    def _has_had_its_trial(self, trial: Trial, offer: Offer) -> bool:
+        """While other work waits, GPUs do not stock up on what may turn out to be CPU-bound."""
+        return (
+            offer.use.gpus > 0
+            and self._board.shares.tried[trial, True] >= TRIAL_TASKS
+            and offer.app.has_both_kinds
+            and self._board.horizons.batches > 1
+            and not self.budgets[offer.version.resource].is_starving
+        )
 
     def _judge(self, needs: Needs, offer: Offer, wait: float) -> Refusal | None:
         if refusal := self._too_large(needs, offer, wait):
@@ -330,34 +383,42 @@ class Planner:
         most = self._room if len(self._board.lanes) == 1 else TURN
         return max(1, min(count, most, int(self._disk / lane.needs.disk)))
 
-    def place(self, lane: Lane, job: QueuedJob, offer: Offer) -> None:
+    def place(self, lane: Lane, job: QueuedJob, offer: Offer) -> Placement:
         host, app, version = self._host, offer.app, offer.version
-        manifest, duration, deadline = app.manifest, job.flops * offer.wall_pace, job.deadline
+        needs = lane.scale.apply(job.needs, on_gpu=offer.use.gpus > 0)
+        manifest, duration, deadline = app.manifest, needs.flops * offer.wall_pace, needs.deadline
+        wait = 0.0
         if not manifest.non_cpu_intensive and (budget := self.budgets.get(version.resource)):
+            wait = budget.wait_for(offer.devices)
             if lane.terms.needs_reliable:
-                wait = budget.wait_for(offer.devices)
                 deadline = retry_deadline(deadline, manifest.retry_deadline_factor, wait, duration)
             if offer.use.gpus and (cores := self.budgets.get(Resource.CPU)):
                 cores.charge(offer.use.cpus, duration, starts_now=budget.idle_room > 0)
             budget.charge(offer.devices, duration)
             budget.has_had_work = True
         self._holdings.count(app, version.resource)
-        self._disk -= job.disk
+        self._disk -= needs.disk
         self._room -= 1
         host.sent_today[version.id] = host.sent_today.get(version.id, 0) + 1
 
         level = manifest.homogeneous_redundancy
         own_class = None if level == "off" else host_class(host.profile, level)
         if (own_class or manifest.homogeneous_version) and not lane.terms.is_committed:
-            job.narrowed_to = Terms(
+            job.narrowed_to = lane.narrowing._replace(
                 committed_version=version.id if manifest.homogeneous_version else None,
                 host_class=own_class,
-                needs_reliable=lane.terms.needs_reliable,
             )
         is_alone, due_at = job.used > 1 and not host.is_trusted, self._now + deadline
-        self.plan.new.append(
-            Placement(lane, job, job.attempts - 1, offer, due_at, own_class, is_alone)
+        # A client may otherwise sit on a finished task for an hour.
+        is_urgent = self._board.horizons.of(lane, self._now) < URGENT_WITHIN or (
+            self._board.is_to_be_tried(lane, on_gpu=offer.use.gpus > 0)
         )
+        placement = Placement(
+            *(lane, job, job.attempts - 1, offer, due_at, needs, wait + duration, is_urgent),
+            *(own_class, is_alone),
+        )
+        self.plan.new.append(placement)
+        return placement
 
     def _refuse(self, resource: Resource, refusal: Refusal) -> None:
         nearest = self.plan.refusals.get(resource)

@@ -129,7 +129,7 @@ async def search(
             number,
             lane.id,
             lane.first_fresh,
-            last_position(lane.needs, fit.memory),
+            last_position(lane.declared, fit.memory),
             count,
             fit.volunteer_id,
             fit.network or _NO_NETWORK,

@@ -15,6 +15,7 @@ class Rule(IntEnum):
     HAS_LIGHT_TASK = auto()
     OTHER_RESOURCE = auto()
     NO_VERSION = auto()
+    CPU_BOUND = auto()
     NONE_LEFT = auto()
     COMMITTED = auto()
     RELIABLE_ONLY = auto()
@@ -30,6 +31,8 @@ class Rule(IntEnum):
     MEMORY = auto()
     DISK = auto()
     DEADLINE = auto()
+    ON_TRIAL = auto()
+    WOULD_DELAY = auto()
     KEPT_FOR_IDLE = auto()
     DAILY_QUOTA = auto()
     IN_PROGRESS = auto()
@@ -129,6 +132,19 @@ _WORDINGS = {
         "This computer's {kind} would finish a task of {app} in {needs_time}, and the deadline is "
         "{has_time}. More work comes as it finishes what it has, or if it computes for longer.",
         "Submit the jobs with a longer `deadline`, or fewer `flops`.",
+    ),
+    Rule.CPU_BOUND: _Wording(
+        "The waiting {app} jobs gain little from a GPU, so they go to CPUs.",
+        "See `minga report efficiency`. `resource=gpu` overrules it.",
+    ),
+    Rule.ON_TRIAL: _Wording(
+        "New {app} jobs go to GPUs one at a time, until it is known whether that pays.",
+        "Wait for results from both CPUs and GPUs, or set `resource`.",
+    ),
+    Rule.WOULD_DELAY: _Wording(
+        "The last {app} jobs go to computers that will return them within {has_time}. This one "
+        "might take {needs_time}.",
+        "Submit more jobs, or set `hurry=false`.",
     ),
     Rule.KEPT_FOR_IDLE: _Wording(
         "The last {app} jobs are kept for computers that have nothing to do.", "Submit more jobs."

@@ -3,7 +3,8 @@
 from datetime import UTC, datetime
 
 from minga.credit.averages import Credit
-from minga.dispatch.planner import Placement
+from minga.dispatch.planner import Placement, Plan
+from minga.dispatch.policy import TYPICAL_CORE_FLOPS
 from minga.dispatch.refusals import Rule
 from minga.dispatch.visit import Visit
 from minga.files.links import Links
@@ -20,6 +21,12 @@ CALL_BACK, TRUSTED_CALL_BACK = 15 * MINUTE, 30
 """Left alone, a client that got no work waits for up to a day."""
 
 _WORTH_SAYING_WITH_WORK = (Rule.MEMORY, Rule.DISK, Rule.DAILY_QUOTA, Rule.IN_PROGRESS)
+
+
+def call_back_after(plan: Plan, *, is_short: bool, is_trusted: bool) -> float:
+    """0 leaves it to the client."""
+    may_pass = any(is_trusted or each.rule.may_pass_soon for each in plan.refusals.values())
+    return (TRUSTED_CALL_BACK if is_trusted else CALL_BACK) if is_short and may_pass else 0
 
 
 class Replies:
@@ -63,10 +70,8 @@ class Replies:
         if bound := plan.binding_refusal:
             if not tasks or bound.rule in _WORTH_SAYING_WITH_WORK:
                 reply.messages.append(str(bound))
-            is_left_short = not tasks or visit.idle_devices()
-            may_pass = any(refusal.rule.may_pass_soon for refusal in plan.refusals.values())
-            if is_left_short and (is_trusted or may_pass):
-                wait = TRUSTED_CALL_BACK if is_trusted else CALL_BACK
+            is_short = not tasks or bool(visit.idle_devices())
+            if wait := call_back_after(plan, is_short=is_short, is_trusted=is_trusted):
                 reply.call_back_after = max(wait, self._request_delay)
         if step and step.key != visit.keys.current:
             reply.messages, reply.call_back_after = (
@@ -76,7 +81,9 @@ class Replies:
         return reply
 
     def _task(self, placement: Placement, visit: Visit) -> TaskToRun:
-        lane, job, attempt, offer, deadline_at = placement[:5]
+        lane, job, attempt, offer, deadline_at, needs = placement[:6]
+        # The client's limit is this over the version's speed, which a later benchmark may raise.
+        speed = max(offer.run.flops, TYPICAL_CORE_FLOPS * max(1, offer.use.cpus))
         workunit = workunit_name(job.name, job.id)
         name = task_name(workunit, attempt)
         return TaskToRun(
@@ -86,12 +93,12 @@ class Replies:
             offer.run.leading_arguments + job.command_line,
             # What is learned of a host's speed goes in the job's size. Raising the version's speed
             # would shorten the time limit of tasks that the host holds already.
-            max(1.0, job.flops * offer.pace * offer.run.flops),
-            TIME_LIMIT_FACTOR * max(job.deadline, 2 * MINUTE) * offer.run.flops,
-            offer.use.memory or job.memory,
-            job.disk,
+            max(1.0, needs.flops * offer.pace * offer.run.flops),
+            TIME_LIMIT_FACTOR * max(needs.deadline, 2 * MINUTE) * speed,
+            placement.memory_bound,
+            placement.disk_bound,
             deadline_at,
-            visit.host.is_trusted,
+            visit.host.is_trusted or placement.is_urgent,
             lane.terms.keywords,
             [
                 self._links.download(
@@ -103,7 +110,10 @@ class Replies:
                 for open_name, blob in zip(lane.inputs, job.inputs, strict=True)
             ],
             self._links.uploads(
-                name, lane.outputs, min(int(job.disk), MAX_UPLOAD_SIZE), lane.optional_outputs
+                name,
+                lane.outputs,
+                min(int(placement.disk_bound), MAX_UPLOAD_SIZE),
+                lane.optional_outputs,
             ),
         )
 

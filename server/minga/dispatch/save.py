@@ -11,7 +11,9 @@ from minga.db.engine import Connection
 from minga.db.events import announce_lanes
 from minga.db.rows import Rows, array_text, same
 from minga.dispatch.board import Broadcast
+from minga.dispatch.host import Host
 from minga.dispatch.host_store import save_idle
+from minga.dispatch.planner import Placement
 from minga.dispatch.stock import QueuedJob, Stock
 from minga.dispatch.visit import Visit
 from minga.jobs.lanes import holder_and_network
@@ -21,7 +23,8 @@ _TASKS = Rows(
     "task",
     """job_id bigint, attempt smallint, host_id integer, volunteer_id integer, version_id integer,
     cpus float8, gpus float8, peak_flops float8, expected_time float8, host_class text,
-    is_alone boolean, hardware integer, gpu_model text, sent_to integer, deadline_at float8""",
+    is_alone boolean, hardware integer, gpu_model text, sent_to integer, turnaround real,
+    rated_flops real, core_flops real, memory_bound real, disk_bound real, deadline_at float8""",
 )
 _STARTED = Rows(
     "started",
@@ -38,8 +41,8 @@ _SAVE = text(f"""
     WITH sent AS (
         INSERT INTO tasks ({_TASKS.columns}, sent_at)
         SELECT job_id, attempt, host_id, volunteer_id, version_id, cpus, gpus, peak_flops,
-            expected_time, host_class, is_alone, hardware, gpu_model, sent_to,
-            to_timestamp(deadline_at), :now
+            expected_time, host_class, is_alone, hardware, gpu_model, sent_to, turnaround,
+            rated_flops, core_flops, memory_bound, disk_bound, to_timestamp(deadline_at), :now
         FROM {_TASKS}
     ), used_up AS (
         DELETE FROM queue WHERE job_id = ANY(:used_up)
@@ -99,15 +102,7 @@ async def save(
             started.append((job.id, moved.get(job.id, lane.id), *held, array_text(job.barred)))
         else:
             used_up.append(job.id)
-    tasks = [
-        (
-            *(job.id, attempt, host.id, host.volunteer_id, offer.version.id),
-            *(offer.use.cpus, offer.use.gpus, offer.use.peak_flops, job.flops * offer.pace),
-            *(host_class, is_alone, offer.hardware, offer.gpu_model, host.network, deadline_at),
-        )
-        for host, plan in [(visit.host, visit.planner.plan) for visit in visits]
-        for _, job, attempt, offer, deadline_at, host_class, is_alone in plan.new
-    ]
+    tasks = [_task_row(visit.host, each) for visit in visits for each in visit.planner.plan.new]
     idle = {visit.host.id: visit.idle_devices() for visit in visits}
     hosts = [(*visit.host_row(), bool(idle[visit.host.id])) for visit in visits]
     await connection.execute(
@@ -124,6 +119,17 @@ async def save(
     if profiles := {v.host.id: v.host.profile for v in visits if v.has_new_profile}:
         await save_profiles(connection, profiles)
     return list(set(moved.values()))
+
+
+def _task_row(host: Host, placement: Placement) -> tuple[object, ...]:
+    _, job, attempt, offer, deadline_at, needs, turnaround, _, host_class, is_alone = placement
+    use = offer.use
+    return (
+        job.id, attempt, host.id, host.volunteer_id, offer.version.id, use.cpus, use.gpus,
+        use.peak_flops, needs.flops * offer.pace, host_class, is_alone, offer.hardware,
+        offer.gpu_model, host.network, turnaround, use.flops, offer.core_flops,
+        placement.memory_bound, placement.disk_bound, deadline_at,
+    )  # fmt: skip
 
 
 async def _lanes_of_committed(connection: Connection, stock: Stock) -> dict[int, int]:

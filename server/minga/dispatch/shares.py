@@ -7,11 +7,11 @@ Tags drift apart when batches do not compete, as when one has priority or suits 
 round begins whenever the competition changes, and now and then, with no lead above one turn.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from minga.jobs.lanes import Share
+from minga.jobs.lanes import Share, Trial
 from minga.protocol.resources import Resource
 
 TURN = 8
@@ -51,6 +51,8 @@ class Shares:
         self._latest: dict[Resource, float] = {}
         """The tag at which the last task was sent."""
         self._reloads = 0
+        self.tried: Counter[tuple[Trial, bool]] = Counter()
+        """The tasks that this process has sent of each label on trial, to GPUs and to CPUs."""
 
     def reset(self, shares: Iterable[Share], app_weights: Mapping[int, float]) -> None:
         """Take the batches that are waiting now, with their corrected time ratios."""

@@ -46,7 +46,7 @@ class QueuedJob:
 
 
 class Fit(NamedTuple):
-    """What a job must be like for a host to take it."""
+    """What a job must be like for a host to take it, in terms of its declared needs."""
 
     held_jobs: set[int]
     hardware: int
@@ -139,6 +139,21 @@ def _best_fit(jobs: Sequence[QueuedJob], fit: Fit) -> int | None:
     return like
 
 
+def take_copy(jobs: list[QueuedJob], fit: Fit, alone_from: float) -> QueuedJob | None:
+    """One copy of the best job that fits, or all of them if it has `alone_from` or more."""
+    if (index := _best_fit(jobs, fit)) is None:
+        return None
+    job = jobs[index]
+    job.used = job.copies if job.copies >= alone_from else 1
+    job.copies -= job.used
+    job.attempts += 1
+    job.barred += [fit.volunteer_id, fit.network] if fit.network else [fit.volunteer_id]
+    job.hardware = job.hardware or fit.hardware
+    if not job.copies:
+        del jobs[index]
+    return job
+
+
 class Stock:
     def __init__(self, shares: Shares) -> None:
         self.spare: dict[int, float] | None = None
@@ -152,23 +167,14 @@ class Stock:
         """The jobs whose queue rows must change."""
 
     def take(self, lane: Lane, host_id: int, fit: Fit, alone_from: float) -> QueuedJob | None:
-        """One copy of the best job that fits, or all of them if it has `alone_from` or more."""
         shelf = self._shelves.get(lane.id)
-        if not shelf or (index := _best_fit(shelf.jobs, fit)) is None:
+        if not shelf or not (job := take_copy(shelf.jobs, fit, alone_from)):
             return None
-        job = shelf.jobs[index]
-        job.used = used = job.copies if job.copies >= alone_from else 1
-        job.copies -= used
-        shelf.out.fresh += not job.attempts
-        job.attempts += 1
-        job.barred += [fit.volunteer_id, fit.network] if fit.network else [fit.volunteer_id]
-        job.hardware = job.hardware or fit.hardware
-        shelf.out.copies += used
+        shelf.out.fresh += job.attempts == 1
+        shelf.out.copies += job.used
+        shelf.out.jobs += not job.copies
         if self.spare and lane.id in self.spare:
-            self.spare[lane.id] -= used
-        if not job.copies:
-            shelf.out.jobs += 1
-            del shelf.jobs[index]
+            self.spare[lane.id] -= job.used
         self.taken[job.id] = lane, job
         self._waited.discard(host_id)
         return job
@@ -181,6 +187,8 @@ class Stock:
 
     def charge(self, lane: Lane, resource: Resource, device_seconds: float) -> None:
         self._shares.charge(lane.share.batch_id, resource, device_seconds)
+        if lane.trial:
+            self._shares.tried[lane.trial, resource is not Resource.CPU] += 1
 
     def sent(self) -> list[tuple[Lane, Sent]]:
         return [(shelf.lane, shelf.out) for shelf in self._shelves.values()]

@@ -14,7 +14,7 @@ from minga.db.engine import Connection
 from minga.db.rows import Rows, same
 from minga.db.states import COUNTING, REPORTABLE, TaskState, sql_list
 from minga.dispatch.host import Host, Running
-from minga.dispatch.host_store import StoredHost
+from minga.dispatch.host_store import Absent, StoredHost
 from minga.protocol.names import TaskKey, output_position
 from minga.protocol.request import Report
 from minga.results.causes import could_not_start
@@ -142,10 +142,13 @@ async def record_reports(
     return await _list(connection, _REPORT_AND_LIST, hosts, _REPORTS.bind(reports) | {"now": now})
 
 
-async def running_tasks(
-    connection: Connection, hosts: Iterable[StoredHost]
-) -> dict[int, list[Running]]:
-    return await _list(connection, _LIST, hosts, {})
+async def as_if_calling(connection: Connection, absent: Sequence[Absent]) -> list[Host]:
+    """Each host with the tasks that it holds, asking for work for every device."""
+    running = await _list(connection, _LIST, (each.stored for each in absent), {})
+    for host in (hosts := [each.host for each in absent]):
+        host.tasks = running.get(host.id, [])
+        host.ask_for_everything()
+    return hosts
 
 
 async def _list(

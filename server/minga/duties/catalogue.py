@@ -9,9 +9,15 @@ from functools import partial
 from minga.credit.scale_store import update_scales
 from minga.db.engine import Connection
 from minga.dispatch.census import take_census
+from minga.dispatch.fleet import survey
+from minga.dispatch.hurry import mark_late_tasks
+from minga.dispatch.probes import send_probes
+from minga.duties.alarms import watch
 from minga.files.deletion import delete_loose_files
+from minga.files.links import Links
 from minga.jobs.store import tidy_lanes
 from minga.results import retention
+from minga.results.brake import pause_failing_versions
 from minga.results.deliveries import deliver_due
 from minga.results.generators import generate
 from minga.results.hooked import Workplace
@@ -59,6 +65,14 @@ async def _files(place: Workplace, now: datetime) -> int:
     return count
 
 
+async def _fleet(place: Workplace, now: datetime) -> int:
+    links, limits = Links(place.settings.url, place.secret), place.settings.limits
+    async with place.engine.connect() as connection:
+        count = await survey(connection, links, limits, now)
+        await send_probes(connection, now)
+    return count
+
+
 def _in_transaction(work: Callable[[Connection, datetime], Awaitable[int]]) -> Pass:
     async def run(place: Workplace, now: datetime) -> int:
         async with place.engine.begin() as connection:
@@ -72,7 +86,7 @@ _release = _in_transaction(partial(release_stuck, limit=PASS_SIZE))
 _feeder = _in_transaction(lambda connection, _: tidy_lanes(connection))
 _scales = _in_transaction(lambda connection, _: update_scales(connection))
 
-DUTIES = {
+DUTIES: dict[str, Duty] = {
     # Scheduler calls send no NOTIFY, which would serialise their commits, so these poll.
     "credit": Duty(_credit, "changes reviewed", 0.2, PASS_SIZE),
     "validate": Duty(inspect_due, "results inspected", 0.2, 1, _HOOK_PASSES),
@@ -81,8 +95,15 @@ DUTIES = {
     "deadlines": Duty(_deadlines, "tasks timed out", 5, PASS_SIZE),
     "purge": Duty(_purge, "jobs purged or thinned", 5, PASS_SIZE),
     "files": Duty(_files, "files looked at", 5, PASS_SIZE),
+    "brake": Duty(
+        lambda place, now: pause_failing_versions(place.engine, now), "versions paused", 2
+    ),
+    "alarms": Duty(lambda place, now: watch(place, now, INTERVALS), "alarms changed", MINUTE),
+    "hurry": Duty(_in_transaction(mark_late_tasks), "tasks found late", MINUTE),
+    "fleet": Duty(_fleet, "hosts surveyed", MINUTE),
     "release": Duty(_release, "jobs released", MINUTE, PASS_SIZE),
     "feeder": Duty(_feeder, "lanes closed", MINUTE),
     "scales": Duty(_scales, "versions scaled", 10 * MINUTE),
     "census": Duty(_in_transaction(take_census), "apps sized", HOUR),
 }
+INTERVALS: dict[str, float] = {name: duty.interval for name, duty in DUTIES.items()}

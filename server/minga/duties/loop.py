@@ -9,7 +9,7 @@ from time import monotonic
 from minga.db.engine import DATABASE_ERRORS, Engine, brief, is_contention, is_outage
 from minga.db.identity import load_identity
 from minga.duties.catalogue import DUTIES
-from minga.duties.status import note_failure, note_run
+from minga.duties.runs import note_failure, note_run
 from minga.files.blobs import BlobStore
 from minga.hooks.process import HookProcesses
 from minga.logs import log

@@ -2,16 +2,13 @@
 
 from datetime import datetime
 
-from sqlalchemy import func, select, text
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import select, text
 
-from minga.db.engine import Connection, Engine
+from minga.db.engine import Connection
 from minga.db.tables import duty_runs
 from minga.duties.catalogue import DUTIES
+from minga.duties.runs import is_overdue
 from minga.jobs.views import DutyView
-
-LATE_AFTER = 90
-"""Seconds beyond a duty's interval. Cron runs none more often than once a minute."""
 
 _BACKLOGS = {
     "credit": "SELECT count(DISTINCT job_id) FROM reviews",
@@ -48,27 +45,12 @@ _SET_ASIDE = {
 }
 
 
-async def _note(engine: Engine, name: str, **values: object) -> None:
-    row = insert(duty_runs).values(name=name, **values)
-    async with engine.begin() as connection:
-        await connection.execute(row.on_conflict_do_update(index_elements=["name"], set_=values))
-
-
-async def note_run(engine: Engine, name: str) -> None:
-    await _note(engine, name, ran_at=func.now())
-
-
-async def note_failure(engine: Engine, name: str, error: str) -> None:
-    await _note(engine, name, failed_at=func.now(), error=error)
-
-
 async def duty_views(connection: Connection, now: datetime) -> list[DutyView]:
     runs = {run.name: run._asdict() for run in await connection.execute(select(duty_runs))}
     views = []
     for name, duty in DUTIES.items():
         view = DutyView(**runs.get(name, {"name": name}), interval=duty.interval)
-        since = (now - view.ran_at).total_seconds() if view.ran_at else None
-        view.is_late = since is None or since > duty.interval + LATE_AFTER
+        view.is_late = not view.ran_at or is_overdue(view.ran_at, duty.interval, now)
         if query := _BACKLOGS.get(name):
             view.backlog = int((await connection.execute(text(query), {"now": now})).scalar_one())
         if (query := _SET_ASIDE.get(name)) and (

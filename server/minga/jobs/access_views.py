@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from minga.accounts.callers import Scope
-from minga.apps.fields import Duration, Name, Size, Strict, View
+from minga.apps.fields import Lifetime, Name, Size, Strict, View
 
 _PRINTABLE = r"^[^\x00-\x1f]*$"
 
@@ -24,7 +24,7 @@ class TokenRequest(Strict):
     """An id or an email address. By default, the caller."""
     name: str = Field("", max_length=100, pattern=_PRINTABLE)
     scope: Scope = "submit"
-    expires_after: Duration | None = None
+    expires_after: Lifetime | None = None
 
 
 class NewToken(View):

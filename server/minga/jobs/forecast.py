@@ -14,11 +14,16 @@ def window(ended: int) -> int:
     return max(ended // 2, min(ended, SHORTEST_WINDOW))
 
 
-def forecast(jobs: JobCounts, recent: int, seconds: float) -> Forecast | None:
-    """`recent` jobs have ended in the last `seconds`. None if no figure would be honest."""
+def forecast(jobs: JobCounts, recent: int, seconds: float, longest: float) -> Forecast | None:
+    """None if no figure would be honest.
+
+    `recent` jobs have ended in the last `seconds`, and the oldest open one began `longest` ago.
+    """
     if recent < MIN_ENDED or not jobs.running or seconds <= 0:
         return None
     each, doubt = seconds / recent, 1 + LEAST_DOUBT + 2 / sqrt(recent)
     likely = (jobs.waiting + jobs.running) * each
-    # The last jobs cannot share the fleet. By Little's law one takes `running * each`.
-    return Forecast(soonest=likely / doubt, latest=(likely + 2 * jobs.running * each) * doubt)
+    # The last jobs cannot share the fleet. By Little's law one takes `running * each`, and the
+    # slowest take far longer.
+    tail = 2 * max(jobs.running * each, longest)
+    return Forecast(soonest=likely / doubt, latest=likely * doubt + tail)

@@ -1,10 +1,10 @@
 """A lane is a set of waiting jobs that are alike in everything that decides who may take them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from math import frexp, ldexp
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -26,6 +26,58 @@ class Needs(NamedTuple):
         """What a host must meet to take anything from a lane that holds both."""
         flops, memory, disk = map(min, self[:3], other[:3])
         return Needs(flops, memory, disk, max(self.deadline, other.deadline))
+
+
+class Scale(NamedTuple):
+    """What jobs really need, as multiples of what was declared."""
+
+    cpu_time: float = 1
+    gpu_time: float = 1
+    memory: float = 1
+    disk: float = 1
+    deadline: float = 1
+    disk_limit: float = 1
+    """Clients kill a task at this one, so it never falls below what was declared."""
+    is_doubtful: bool = False
+    """The times rest on the word of too few volunteers."""
+
+    def time(self, *, on_gpu: bool) -> float:
+        return self.gpu_time if on_gpu else self.cpu_time
+
+    def apply(self, declared: Needs, *, on_gpu: bool) -> Needs:
+        return Needs(
+            declared.flops * (self.gpu_time if on_gpu else self.cpu_time),
+            declared.memory * self.memory,
+            declared.disk * self.disk,
+            declared.deadline * self.deadline,
+        )
+
+    def under(self, terms: "Terms") -> "Scale":
+        """What people have fixed stands, and what has been too little for one job is raised."""
+        scale = self
+        if terms.probe:
+            time, memory, disk = terms.probe
+            scale = Scale._make([*map(min, scale, (time, time, memory, disk)), *scale[4:]])
+        if terms.growth:
+            memory, disk_limit, deadline = terms.growth
+            scale = scale._replace(
+                memory=max(scale.memory, memory),
+                disk=max(scale.disk, disk_limit / DISK_GROWTH),
+                disk_limit=max(scale.disk_limit, disk_limit),
+                deadline=max(scale.deadline, deadline),
+            )
+        fixed: dict[str, Any] = {name: 1 for need in terms.exact for name in _SCALED_BY[need]}
+        return scale._replace(**fixed)
+
+
+AS_DECLARED = Scale()
+DISK_GROWTH = 8
+_SCALED_BY = {
+    "flops": ("cpu_time", "gpu_time"),
+    "memory": ("memory",),
+    "disk": ("disk", "disk_limit"),
+    "deadline": ("deadline",),
+}
 
 
 def first_position(memory: float) -> int:
@@ -64,6 +116,9 @@ class Terms(NamedTuple):
     version: int | None = None
     cpus: float | None = None
     gpus: float | None = None
+    label: str | None = None
+    exact: tuple[str, ...] = ()
+    hurry: bool | None = None
     size_class: int | None = None
     keywords: tuple[int, ...] = ()
     sticky_file: str | None = None
@@ -74,6 +129,13 @@ class Terms(NamedTuple):
     committed_version: int | None = None
     host_class: str | None = None
     needs_reliable: bool = False
+    is_duplicate: bool = False
+    """Its jobs have a late task, and nothing is gained unless the next one is quick."""
+    growth: tuple[float, ...] = ()
+    """The least memory, disk limit and deadline, as multiples, after a task that outgrew them."""
+    probe: tuple[float, ...] = ()
+    """The time, memory and disk, as multiples, with which to try jobs that fit no host."""
+    is_cpu_bound: bool = False
 
     def given(self) -> dict[str, object]:
         pairs = zip(self._fields, self, NO_TERMS, strict=True)
@@ -90,6 +152,18 @@ class Terms(NamedTuple):
             ]
         )
 
+    def for_hosts(self, *, is_cpu_bound: bool = False) -> "Terms":
+        """Without those that only size jobs, so that like lanes are still judged together."""
+        resource = None if self.resource == "auto" else self.resource
+        may_move = not (self.committed_version or self.version or self.host or self.volunteer)
+        sizing: dict[str, Any] = {"label": None, "exact": (), "growth": (), "probe": ()}
+        return self._replace(**sizing, resource=resource, is_cpu_bound=is_cpu_bound and may_move)
+
+    def allows(self, resource: str) -> bool:
+        kind = "cpu" if resource == "cpu" else "gpu"
+        needs_other = self.gpus is not None and (self.gpus > 0) == (kind == "cpu")
+        return not needs_other and self.resource in (None, "auto", resource, kind)
+
     @property
     def is_committed(self) -> bool:
         return bool(self.committed_version or self.host_class)
@@ -100,8 +174,9 @@ NO_TERMS = Terms()
 
 @lru_cache(10_000)
 def read_terms(text: str) -> Terms:
-    values = orjson.loads(text)
-    return Terms(**values | {key: tuple(values.get(key, ())) for key in ("keywords", "by_hand")})
+    values: dict[str, Any] = orjson.loads(text)
+    values |= {key: tuple(value) for key, value in values.items() if isinstance(value, list)}
+    return Terms(**values)
 
 
 @lru_cache(10_000)
@@ -124,6 +199,14 @@ class Share(NamedTuple):
     terms: str = "{}"
 
 
+class Trial(NamedTuple):
+    """A label that has yet to show whether it gains from a GPU."""
+
+    app_id: int
+    label: str
+    since: float
+
+
 @dataclass(slots=True)
 class Lane:
     id: int
@@ -133,10 +216,17 @@ class Lane:
     inputs: list[str]
     outputs: list[str]
     quorum: int
-    bucket: str
-    needs: Needs
+    declared: Needs
+    """The easiest of its jobs."""
     terms: Terms
     optional_outputs: Sequence[str] = ()
+    scale: Scale = AS_DECLARED
+    trial: Trial | None = None
+    narrowing: Terms = NO_TERMS
+    """The part of its terms that its home lane lacks."""
+    begun_at: float = 0
+    open_jobs: int = 0
+    """Like `begun_at`, of its batch."""
     first_fresh: int = LAST_POSITION
     """No job that has yet to start was before this position when the lane was loaded."""
     fresh_cursor: int = LAST_POSITION
@@ -151,3 +241,14 @@ class Lane:
     is_plentiful: bool = False
     """Counting stopped early, so there are more than `jobs` and `copies` say."""
     loaded_at: float = 0
+    cpu_needs: Needs = field(init=False)
+    gpu_needs: Needs = field(init=False)
+    needs: Needs = field(init=False)
+    """On whichever resource is easier."""
+    bucket: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.cpu_needs = self.scale.apply(self.declared, on_gpu=False)
+        self.gpu_needs = self.scale.apply(self.declared, on_gpu=True)
+        self.needs = self.cpu_needs.easiest(self.gpu_needs)
+        self.bucket = self.needs.bucket()

@@ -24,7 +24,11 @@ async def check_terms(connection: Connection, app_id: int, terms: Terms) -> None
     if terms.version:
         await require_versions(connection, app_id, {terms.version})
     is_on_cpu = terms.resource == Resource.CPU
-    if terms.resource and terms.gpus is not None and (terms.gpus > 0) == is_on_cpu:
+    if (
+        terms.resource not in (None, "auto")
+        and terms.gpus is not None
+        and (terms.gpus > 0) == is_on_cpu
+    ):
         raise MingaError(
             f"gpus = {terms.gpus:g} rules out the resource {terms.resource}; change one"
         )

@@ -8,7 +8,18 @@ from sqlalchemy import text
 from minga.db.engine import Connection
 from minga.db.events import announce_change
 from minga.db.rows import Rows
-from minga.jobs.lanes import LAST_POSITION, Lane, Needs, Share, Terms, least_memory, terms_in_force
+from minga.jobs.lanes import (
+    LAST_POSITION,
+    Lane,
+    Needs,
+    Scale,
+    Share,
+    Terms,
+    Trial,
+    least_memory,
+    read_terms,
+    terms_in_force,
+)
 
 NEEDS_COLUMNS = "flops float8, memory float8, disk float8, deadline float8"
 
@@ -44,14 +55,30 @@ _COLUMNS = """
     lane.id, home.id, batch.id, batch.app_id, batch.owner_id, batch.weight,
     (SELECT weight FROM volunteers WHERE id = batch.owner_id),
     (batch.time_taken + 1e-9) / (batch.time_expected + 1e-9), batch.inputs, batch.outputs,
-    batch.quorum, home.bucket, home.flops, home.memory, home.disk, home.deadline,
+    batch.quorum, batch.optional_outputs, home.flops, home.memory, home.disk, home.deadline,
     batch.terms, home.terms, CASE WHEN lane.home_id IS NULL THEN '{}' ELSE lane.terms END,
-    batch.optional_outputs
+    date_part('epoch', batch.begun_at), total - done - failed - cancelled,
+    (SELECT scale FROM estimates WHERE batch_id = batch.id),
+    (SELECT scale FROM estimates WHERE app_id = batch.app_id AND bucket = home.bucket
+        AND cardinality(scale) > 0 ORDER BY batch_id DESC LIMIT 1),
+    app.label, (
+        SELECT verdict FROM routes
+        WHERE app_id = batch.app_id AND label = app.label AND since = app.versions_changed_at
+    ), date_part('epoch', app.versions_changed_at)
 """
-_TABLES = """
+_WIDTH = 26
+_LABEL = """COALESCE(
+    CASE WHEN NOT COALESCE(CAST(home.terms AS jsonb) -> 'by_hand' ? 'label', false)
+        THEN CAST(batch.terms AS jsonb) ->> 'label' END,
+    CAST(home.terms AS jsonb) ->> 'label', batch.name
+)"""
+_TABLES = f"""
     lanes lane
     CROSS JOIN LATERAL (SELECT * FROM lanes WHERE id = COALESCE(lane.home_id, lane.id) LIMIT 1) home
     CROSS JOIN LATERAL (SELECT * FROM batches WHERE id = lane.batch_id LIMIT 1) batch
+    CROSS JOIN LATERAL (
+        SELECT {_LABEL} AS label, versions_changed_at FROM apps WHERE id = batch.app_id LIMIT 1
+    ) app
 """
 _WAITING = f"""
     SELECT {_COLUMNS}, fresh.*, started.*, (SELECT last_value FROM started_positions),
@@ -119,14 +146,23 @@ async def narrow_lanes(
     return {keys[home_id, terms]: lane_id for home_id, terms, lane_id in rows}
 
 
-def _lane(row: Sequence[Any]) -> Lane:
-    inputs, outputs, quorum, bucket = row[8:12]
-    share, needs, terms = (
-        Share._make([*row[2:8], row[16]]),
-        Needs(*row[12:16]),
-        terms_in_force(*row[16:19]),
+def _lane(row: Sequence[Any], first_fresh: int | None = None) -> Lane:
+    share, declared = Share._make([*row[2:8], row[16]]), Needs(*row[12:16])
+    if first_fresh:
+        declared = declared._replace(memory=least_memory(declared, first_fresh))
+    begun_at, open_jobs, own, inherited, label, verdict, changed_at = row[19:_WIDTH]
+    terms = terms_in_force(*row[16:19])
+    is_auto = terms.resource in (None, "auto") and terms.gpus is None
+    return Lane(
+        *(row[0], row[1], share, row[8], row[9], row[10], declared),
+        terms=terms.for_hosts(is_cpu_bound=is_auto and verdict == "cpu"),
+        optional_outputs=row[11],
+        scale=Scale(*own or inherited or ()).under(terms),
+        trial=Trial(share.app_id, label, changed_at) if is_auto and not verdict else None,
+        narrowing=read_terms(row[18]),
+        begun_at=begun_at,
+        open_jobs=open_jobs,
     )
-    return Lane(row[0], row[1], share, inputs, outputs, quorum, bucket, needs, terms, row[19])
 
 
 async def waiting_lanes(
@@ -136,11 +172,10 @@ async def waiting_lanes(
     parameters = {"count_up_to": count_up_to} | ({} if ids is None else {"ids": list(ids)})
     lanes = []
     for row in await connection.execute(_ALL_WAITING if ids is None else _SOME_WAITING, parameters):
-        first_fresh, fresh, first_started, started, copies, network, last_started, holder = row[20:]
-        lane = _lane(row)
-        if not started and fresh:
-            lane.needs = lane.needs._replace(memory=least_memory(lane.needs, first_fresh))
+        first_fresh, fresh, first_started, started, *rest = row[_WIDTH:]
+        copies, network, last_started, holder = rest
         if fresh or started:
+            lane = _lane(row, None if started else first_fresh)
             lane.first_fresh = lane.fresh_cursor = first_fresh or LAST_POSITION
             lane.started_cursor = first_started or last_started
             lane.sole_holder = holder or None

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 import asyncpg
-from sqlalchemy import Row, func, insert, select, text, update
+from sqlalchemy import Row, case, func, insert, select, text, update
 
 from minga.accounts.callers import Caller
 from minga.apps.manifest import Manifest, VersionKind, oddest_arguments
@@ -50,6 +50,7 @@ class Order:
     is_broadcast: bool = False
     key: str | None = None
     """An order that is repeated under its key adds nothing."""
+    sha256: str = ""
 
 
 async def submit(
@@ -86,10 +87,19 @@ async def submit(
     lane_ids = set() if order.is_broadcast else writer.lane_ids
     if not order.is_broadcast:
         grown = update(batches).where(batches.c.id == batch.id)
-        await connection.execute(grown.values(total=batches.c.total + writer.count))
+        had_ended = batches.c.done + batches.c.failed + batches.c.cancelled == batches.c.total
+        begun_at = case((had_ended, func.now()), else_=batches.c.begun_at)
+        await connection.execute(
+            grown.values(total=batches.c.total + writer.count, begun_at=begun_at)
+        )
     facts = {"jobs": writer.count, "first_job_id": writer.first_id, "last_job_id": writer.last_id}
     if order.key:
-        made = {"owner_id": caller.id, "key": order.key, "batch_id": batch.id}
+        made = {
+            "owner_id": caller.id,
+            "key": order.key,
+            "sha256": order.sha256,
+            "batch_id": batch.id,
+        }
         await connection.execute(insert(submissions).values(made | facts))
     await announce_lanes(connection, lane_ids)
     return Submitted(batch=batch.name, **facts), lane_ids
@@ -133,6 +143,8 @@ async def _repeated(connection: Connection, order: Order) -> Submitted | None:
     )
     if not order.key or not (row := (await connection.execute(query)).first()):
         return None
+    if row.sha256 != order.sha256:
+        raise MingaError(f"the key {order.key!r} was used for other jobs; choose another")
     if row.retired_at or row.is_cancelled:
         raise MingaError(
             f"these jobs were submitted to the batch {row.batch!r}, which has been "
@@ -272,6 +284,6 @@ class _Writer:
         index = max(clashing, default=0)
         return MingaError(
             f"{place_of_line(drafts.lines[index], self.count + index + 1)}: the batch "
-            f"{self._batch.name!r} would have two jobs named {drafts.names[index]!r}; rename one, "
-            "or choose another batch"
+            f"{self._batch.name!r} would have two jobs named {drafts.names[index]!r}; if a file "
+            "or a row has changed since it was submitted, rename it or choose another batch"
         )

@@ -16,6 +16,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 import zipfile
 from pathlib import Path
@@ -32,6 +33,8 @@ CHANNEL_SIZE = 1024
 CONTROL, STATUS = 0, 5
 POLL_INTERVAL = 0.1
 STATUS_INTERVAL = 1.0
+METER_INTERVAL = 15.0
+SYSFS_CARDS = Path("/sys/class/drm")
 GRACE_PERIOD = 5.0
 CANNOT_START = 127
 ABORTED = 194
@@ -237,6 +240,40 @@ class Progress:
         }
 
 
+class CardMeter:
+    """Samples how busy the task's card is, which clients do not report."""
+
+    def __init__(self) -> None:
+        self.is_suspended = False
+        self._samples: list[float] = []
+        self._type, self._device = field("gpu_type"), field("gpu_device_num")
+        self._stop = threading.Event()
+        # A card that tasks share says nothing about any one of them.
+        is_alone = self._device.isdigit() and float(field("gpu_usage") or 1) >= 1
+        if is_alone and self._type in ("NVIDIA", "ATI"):
+            threading.Thread(target=self._run, daemon=True).start()
+
+    def _percent(self) -> float:
+        if self._type == "NVIDIA":
+            query = ["--query-gpu=utilization.gpu", "--format=csv,noheader,nounits"]
+            command = ["nvidia-smi", *query, "-i", self._device]
+            return float(subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=10))
+        cards = sorted(SYSFS_CARDS.glob("card[0-9]/device/gpu_busy_percent"))
+        return float(cards[int(self._device)].read_text())
+
+    def _run(self) -> None:
+        with contextlib.suppress(OSError, ValueError, IndexError, subprocess.SubprocessError):
+            while not self._stop.wait(min(METER_INTERVAL, 0.5 + len(self._samples))):
+                if not self.is_suspended:
+                    self._samples.append(min(1.0, max(0.0, self._percent() / 100)))
+
+    def report(self) -> None:
+        self._stop.set()
+        if self._samples:
+            mean = sum(self._samples) / len(self._samples)
+            print(f"\nminga: GPU utilisation {mean:.3f}", file=sys.stderr)
+
+
 def command_for(program: str) -> list[str]:
     path = Path(program).absolute()
     with path.open("rb") as file:
@@ -264,7 +301,7 @@ def environment_for(threads: str) -> dict[str, str]:
     return {**os.environ, **added}
 
 
-def supervise(program: Program, client: Client, progress: Progress) -> int | None:
+def supervise(program: Program, client: Client, progress: Progress, meter: CardMeter) -> int | None:
     """Return the task's exit status, or None if it is to be started again."""
     signals: list[int] = []
     for number in RESTART_SIGNALS:
@@ -281,8 +318,10 @@ def supervise(program: Program, client: Client, progress: Progress) -> int | Non
         command = client.command()
         if b"<suspend/>" in command:
             program.signal(signal.SIGSTOP)
+            meter.is_suspended = True
         elif b"<resume/>" in command:
             program.signal(signal.SIGCONT)
+            meter.is_suspended = False
         elif b"<abort/>" in command:
             program.end()
             return ABORTED
@@ -350,7 +389,10 @@ def main() -> int:
                 file=sys.stderr,
             )
             return CANNOT_START
-        status = supervise(program, client, progress)
+        meter = CardMeter()
+        status = supervise(program, client, progress, meter)
+        if status == 0:
+            meter.report()
         # The client starts a task again if it exits with 0 and leaves no finish file.
         return 0 if status is None else finish(status, recipe)
 

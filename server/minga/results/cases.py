@@ -9,9 +9,12 @@ from sqlalchemy import text
 from minga.apps.manifest import Manifest, read_manifest
 from minga.credit.records import RELIABLE_AFTER
 from minga.db.engine import Connection
-from minga.db.states import Finding, JobState, TaskState
+from minga.db.states import Finding, JobState, TaskState, sql_list
+from minga.insight.estimates import is_credible_shortage, may_grow
+from minga.insight.outcomes import Limit, limit_met
+from minga.jobs.lanes import Needs, Terms, terms_in_force
 from minga.results.distrust import Distrust, Recall
-from minga.results.lifecycle import BLAMED, MAX_ATTEMPTS, Job, Task
+from minga.results.lifecycle import BLAMED, ERRORS, MAX_ATTEMPTS, Job, Task
 
 
 class JobRow(NamedTuple):
@@ -21,10 +24,18 @@ class JobRow(NamedTuple):
     state: JobState
     accepted_attempt: int | None
     flops: float
+    memory: float
+    disk: float
+    deadline: float
     binds_from: int
     run_from: int
     takes_any_host: bool
     credit: float | None
+    terms: str
+
+    @property
+    def declared(self) -> Needs:
+        return Needs(self.flops, self.memory, self.disk, self.deadline)
 
 
 class TaskRow(NamedTuple):
@@ -49,7 +60,15 @@ class TaskRow(NamedTuple):
     sent_to: int | None
     reported_from: int | None
     objection: str | None
+    is_late: bool
+    rated_flops: float
+    core_flops: float
+    memory_bound: float
+    disk_bound: float
+    peak_working_set: int | None
+    peak_disk: int | None
     sent_at: float
+    predicted: float
     turnaround: float | None
     cpu_time: float | None
     is_trusted: bool
@@ -59,6 +78,15 @@ class TaskRow(NamedTuple):
     credit: float | None
     stderr: str | None
     inspection: tuple[Finding, str | None, list[int]] | None
+    host_memory: float | None
+    """Of a task that failed, like the next."""
+    is_paused: bool | None
+    """Its version."""
+
+    @property
+    def limit(self) -> Limit | None:
+        has_failed = self.state in (TaskState.ERROR, TaskState.OUTGROWN)
+        return limit_met(self.exit_status, self.stderr) if has_failed else None
 
 
 @dataclass(slots=True)
@@ -70,6 +98,10 @@ class Rules:
     quorum: int
     outputs: list[str]
     is_broadcast: bool
+    batch: str
+    terms: str
+    memory_scale: float | None
+    """If it has been learned."""
     required: set[int]
     ignored: set[int]
     """Positions among the outputs, as are the required."""
@@ -90,12 +122,18 @@ class Case:
     """In the order of `rows`."""
     objections: dict[int, str] = field(default_factory=dict)
 
+    @property
+    def terms(self) -> Terms:
+        return terms_in_force(self.rules.terms, self.row.terms, "{}")
+
 
 _LOCK_JOBS = text(f"""
-    SELECT {", ".join(JobRow._fields)} FROM jobs WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE
+    SELECT {", ".join(JobRow._fields[:-1])}, (SELECT terms FROM lanes WHERE id = lane_id)
+    FROM jobs WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE
 """)
 _BATCHES = text("""
-    SELECT id, app_id, quorum, outputs, optional_outputs, is_broadcast,
+    SELECT id, app_id, quorum, outputs, optional_outputs, is_broadcast, name, terms,
+        (SELECT NULLIF(scale[3], 1) FROM estimates WHERE batch_id = id) AS memory_scale,
         (SELECT CAST(manifest AS text) FROM apps WHERE id = app_id) AS manifest
     FROM batches WHERE id = ANY(:ids)
 """)
@@ -103,7 +141,7 @@ _OF_THE_TASK = "job_id = task.job_id AND attempt = task.attempt"
 _PLAIN_COLUMNS = TaskRow._fields[: TaskRow._fields.index("sent_at")]
 _LOAD_TASKS = text(f"""
     SELECT {", ".join(_PLAIN_COLUMNS)},
-        date_part('epoch', sent_at), date_part('epoch', reported_at - sent_at),
+        date_part('epoch', sent_at), turnaround, date_part('epoch', reported_at - sent_at),
         CASE WHEN cpu_time > 0 OR (SELECT kind FROM versions WHERE id = version_id) <> 'bare'
             THEN cpu_time END,
         (SELECT is_trusted FROM hosts WHERE id = task.host_id),
@@ -118,10 +156,18 @@ _LOAD_TASKS = text(f"""
         CASE WHEN state = 'valid' OR job_id = ANY(:reopened) THEN (
             SELECT credit FROM grants WHERE {_OF_THE_TASK}
         ) END,
-        CASE WHEN state = 'error' OR job_id = ANY(:read) THEN stderr END,
+        CASE WHEN state IN ('error', 'outgrown') OR job_id = ANY(:read) THEN stderr
+            WHEN gpus > 0 THEN right(stderr, 300) END,
         CASE WHEN job_id = ANY(:inspected) THEN (
             SELECT jsonb_build_array(finding, remark, matches) FROM inspections
             WHERE {_OF_THE_TASK}
+        ) END,
+        CASE WHEN state IN ('error', 'outgrown') THEN (
+            SELECT CAST(profile ->> 'usable_memory' AS float8) FROM host_profiles
+            WHERE host_id = task.host_id
+        ) END,
+        CASE WHEN state IN {sql_list(ERRORS)} THEN (
+            SELECT stage = 'paused' FROM versions WHERE id = version_id
         ) END
     FROM tasks task WHERE job_id = ANY(:ids) ORDER BY job_id, attempt
 """)
@@ -141,6 +187,7 @@ async def lock_cases(connection: Connection, job_ids: Collection[int]) -> list[C
         manifest, named = read_manifest(batch.manifest), list(enumerate(batch.outputs))
         by_batch[batch.id] = Rules(
             *(batch.app_id, manifest, batch.quorum, batch.outputs, batch.is_broadcast),
+            *(batch.name, batch.terms, batch.memory_scale),
             required={place for place, name in named if name not in batch.optional_outputs},
             ignored={place for place, name in named if name in manifest.validator.ignore},
         )
@@ -192,6 +239,9 @@ def _task(row: TaskRow, case: Case, distrust: Distrust, failing: set[int]) -> Ta
         row.is_alone and is_believed,
         bool(distrust.kind_covering(*who, row.gpu_model, row.sent_at)),
     )
+    task.is_late, task.is_excused = row.is_late, bool(row.is_paused)
+    if row.state == TaskState.ERROR and not row.is_tallied and (limit := row.limit):
+        task.has_outgrown = _may_grow(row, limit, case)
     objection = None
     if row.inspection:
         task.finding, objection, task.matches = row.inspection
@@ -202,6 +252,18 @@ def _task(row: TaskRow, case: Case, distrust: Distrust, failing: set[int]) -> Ta
     if task.finding == Finding.BAD:
         case.objections[row.attempt] = objection or "the validator gave no reason"
     return task
+
+
+def _may_grow(row: TaskRow, limit: Limit, case: Case) -> bool:
+    job, rules = case.row, case.rules
+    if rules.is_broadcast or limit.value in case.terms.exact:
+        return False
+    if limit is Limit.MEMORY:
+        usual = rules.memory_scale and rules.memory_scale * job.memory
+        if job.takes_any_host or not is_credible_shortage(row.host_memory or 0, usual):
+            return False
+    earlier = sum(each.limit is limit for each in case.rows[:-1] if each.attempt >= job.run_from)
+    return may_grow(limit, job.declared, row.disk_bound, earlier, rules.manifest.max_growth)
 
 
 def _answer(task: TaskRow, rules: Rules) -> Hashable | None:

@@ -54,7 +54,7 @@ def cause_of(
     objection: str | None,
     outputs: list[str],
 ) -> str | None:
-    if state in (TaskState.ERROR, TaskState.ABORTED):
+    if state in (TaskState.ERROR, TaskState.OUTGROWN, TaskState.ABORTED):
         return _cause_of_error(exit_status or 0, stderr or "", outputs)
     if state == TaskState.UNSTARTED:
         return "the host lacks an interpreter, a library or a command that the program needs"

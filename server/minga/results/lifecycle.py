@@ -13,9 +13,11 @@ MAX_TRIES_FOR_EACH_VOLUNTEER = 2
 """Fewer than MAX_ERRORS, so that no one volunteer can fail a job."""
 MAX_TIE_BREAKERS = 4
 MAX_ATTEMPTS = 30
+MAX_DUPLICATES = 4
 
 ERRORS = (TaskState.ERROR, TaskState.INCOMPLETE, TaskState.REJECTED)
 BLAMED = (*ERRORS, TaskState.INVALID, TaskState.TIMED_OUT, TaskState.UNSTARTED)
+_NOT_A_TRY = (TaskState.RECALLED, TaskState.OUTGROWN)
 _COMMITTING = (TaskState.RUNNING, TaskState.RETURNED, TaskState.TIMED_OUT)
 
 
@@ -43,6 +45,12 @@ class Task:
     finding: Finding = Finding.GOOD
     matches: Collection[int] = ()
     """The attempts that a validator found it to agree with."""
+    is_late: bool = False
+    """It is running, and its job should not wait for it."""
+    has_outgrown: bool = False
+    """Its error came from a limit that can be raised."""
+    is_excused: bool = False
+    """Its version fails nearly everywhere, so its error says nothing about the job."""
 
     def agrees_with(self, other: "Task") -> bool:
         return (
@@ -79,6 +87,8 @@ class Decision:
     like_attempt: int | None = None
     """The task whose version and class they must share, in an app that asks for that."""
     is_retry: bool = False
+    is_duplicate: bool = False
+    """The copies would not be needed but for late tasks."""
 
 
 def advance(job: Job, tasks: Sequence[Task]) -> Decision:
@@ -86,6 +96,8 @@ def advance(job: Job, tasks: Sequence[Task]) -> Decision:
     decision = Decision(job.state, job.accepted_attempt)
     sound = []
     for task in tasks:
+        if task.state == TaskState.ERROR and task.has_outgrown:
+            decision.verdicts[task.attempt] = TaskState.OUTGROWN
         if task.state != TaskState.RETURNED:
             continue
         if task.is_distrusted:
@@ -166,7 +178,11 @@ def _retry_or_fail(decision: Decision, job: Job, tasks: Sequence[Task]) -> None:
     awaited = [t for t in live if t.state == TaskState.RUNNING or t.finding == Finding.PENDING]
     binding = [task for task in live if task.attempt >= job.binds_from]
     returned = [task for task in binding if task not in awaited]
-    this_run = [(task, state) for task, state in states if task.attempt >= job.run_from]
+    this_run = [
+        (task, state)
+        for task, state in states
+        if task.attempt >= job.run_from and not task.is_excused
+    ]
 
     if failure := _failure(job, [state for _, state in this_run], returned):
         # Tasks that are still out may yet save the job, and their volunteers' work with it.
@@ -175,11 +191,9 @@ def _retry_or_fail(decision: Decision, job: Job, tasks: Sequence[Task]) -> None:
             decision.failure_kind, decision.failure = failure
         return
 
-    may_decide = (
-        t.is_trusted or (t.is_alone and not returned) for t in binding if t not in returned
-    )
-    if not any(may_decide):
-        decision.copies = max(0, max(job.quorum, _votes(returned) + 1) - _votes(binding))
+    late = [t for t in binding if t.is_late and t.state == TaskState.RUNNING][:MAX_DUPLICATES]
+    decision.copies = _copies_wanted(job, [t for t in binding if t not in late], returned)
+    decision.is_duplicate = bool(late) and not _copies_wanted(job, binding, returned)
     decision.like_attempt = next(
         (t.attempt for t, state in states if state in _COMMITTING and t.attempt >= job.binds_from),
         None,
@@ -188,13 +202,20 @@ def _retry_or_fail(decision: Decision, job: Job, tasks: Sequence[Task]) -> None:
     tries = Counter(
         task.volunteer_id
         for task, state in this_run
-        if not (task.is_trusted or state in COUNTING or state == TaskState.RECALLED)
+        if not (task.is_trusted or state in COUNTING or state in _NOT_A_TRY)
     )
     decision.barred = [
         *(task.volunteer_id for task, state in states if state in COUNTING),
         *(volunteer for volunteer, count in tries.items() if count >= MAX_TRIES_FOR_EACH_VOLUNTEER),
         *dict.fromkeys(network for task in binding for network in task.networks),
     ]
+
+
+def _copies_wanted(job: Job, counted_on: Sequence[Task], returned: Sequence[Task]) -> int:
+    out = (task for task in counted_on if task not in returned)
+    if any(task.is_trusted or (task.is_alone and not returned) for task in out):
+        return 0
+    return max(0, max(job.quorum, _votes(returned) + 1) - _votes(counted_on))
 
 
 def _failure(

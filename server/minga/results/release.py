@@ -1,4 +1,4 @@
-"""Frees started jobs that have waited too long for a reliable host, or for one of their class."""
+"""Frees started jobs that have waited too long for a reliable, larger or like host."""
 
 from datetime import datetime
 
@@ -6,12 +6,14 @@ from sqlalchemy import text
 
 from minga.db.engine import Connection
 
-# The demand for a reliable host goes first, and the commitment after a second wait.
+# The demand for a reliable or larger host goes first, and the commitment after a second wait.
 _RELEASE = text("""
     WITH stuck AS (
         SELECT job.id, waiting.attempts, lane.wants_reliable
         FROM (
-            SELECT id, CAST(terms AS jsonb) -> 'needs_reliable' IS NOT NULL AS wants_reliable, (
+            SELECT id, CAST(terms AS jsonb) -> 'needs_reliable' IS NOT NULL
+                OR COALESCE(CAST(terms AS jsonb) -> 'growth' -> 0 > '0', false) AS wants_reliable,
+                CAST(terms AS jsonb) ?| '{committed_version,host_class}' AS is_committed, (
                 SELECT (SELECT CAST(manifest ->> 'release_after' AS float8)
                     FROM apps WHERE id = app_id)
                 FROM batches WHERE id = batch_id
@@ -25,7 +27,8 @@ _RELEASE = text("""
         ) waiting
         CROSS JOIN LATERAL (
             SELECT id FROM jobs WHERE id = waiting.job_id AND CASE
-                WHEN lane.wants_reliable THEN NOT takes_any_host ELSE binds_from < waiting.attempts
+                WHEN lane.wants_reliable THEN NOT takes_any_host
+                ELSE lane.is_committed AND binds_from < waiting.attempts
             END
             FOR NO KEY UPDATE SKIP LOCKED
         ) job

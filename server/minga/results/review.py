@@ -16,9 +16,12 @@ from minga.credit.claims import SHORTEST_TIME, Effort
 from minga.credit.ledger import Award, Work, settle
 from minga.db.engine import Connection, Engine, brief, is_contention, is_outage
 from minga.db.events import announce_lanes
-from minga.db.locks import Lock, share
+from minga.db.locks import Lock, acquire, share
 from minga.db.rows import Rows, array_text, same
 from minga.db.states import Finding, JobState, TaskState
+from minga.insight.estimates import Evidence
+from minga.insight.store import learn
+from minga.insight.turnaround import delay_of
 from minga.jobs.lanes import NO_TERMS, Terms, holder_and_network
 from minga.jobs.store import narrow_lanes
 from minga.logs import log
@@ -26,10 +29,12 @@ from minga.protocol.names import TaskKey
 from minga.results.cases import Case, TaskRow, load_tasks, lock_cases
 from minga.results.causes import cause_of
 from minga.results.endings import Ending, end_jobs
+from minga.results.lessons import Lessons, growth_of, note
 from minga.results.lifecycle import BLAMED, ERRORS, Decision, Failure, Task, advance
 from minga.results.reviews import set_aside, take_due
 
 _MAX_OVERRUN = 1000
+_TELLING_OF_DELAY = (TaskState.RETURNED, TaskState.TIMED_OUT)
 
 _LOCK_QUEUE = text("""
     SELECT job_id, lane_id, copies, barred FROM queue WHERE job_id = ANY(:ids)
@@ -92,6 +97,7 @@ class _Changes:
     ended: list[Ending] = field(default_factory=list)
     awards: list[Award] = field(default_factory=list)
     failures: list[Work] = field(default_factory=list)
+    lessons: Lessons = field(default_factory=dict)
 
 
 async def review_due_jobs(engine: Engine, base_quota: int, now: datetime, limit: int) -> int:
@@ -150,10 +156,24 @@ async def review(
     )
     if rows:
         await announce_lanes(connection, {row[1] for row in rows}, only_retries=True)
+    if changes.lessons:
+        await acquire(connection, Lock.CREDIT)
+        _size(changes.awards, await learn(connection, list(changes.lessons.values()), now))
     if changes.ended or changes.awards or changes.failures:
         await settle(connection, changes.awards, changes.failures, base_quota, now)
     if changes.ended:
         await end_jobs(connection, changes.ended, now)
+
+
+def _size(awards: Sequence[Award], evidence: dict[int, Evidence]) -> None:
+    sizes = {
+        (batch_id, on_gpu): polls.size(on_gpu=on_gpu)
+        for batch_id, polls in evidence.items()
+        for on_gpu in (False, True)
+    }
+    for award in awards:
+        for work in award.tasks:
+            work.effort.size = award.flops * (sizes[award.batch_id, work.effort.gpus > 0] or 1)
 
 
 async def _queue_rows(
@@ -190,6 +210,7 @@ def _work(row: TaskRow, task: Task, *, was_checked: bool = True) -> Work:
         effort,
         was_checked,
         row.state != TaskState.UNSTARTED,
+        delay_of(row.predicted, row.turnaround) if row.state in _TELLING_OF_DELAY else None,
     )
 
 
@@ -211,17 +232,22 @@ def _decide(case: Case, changes: _Changes) -> None:
             )
             changes.verdicts.append((job.id, row.attempt, row.state, state, *judged))
             if is_newly_blamed:
-                changes.failures.append(_work(row, task))
+                changes.failures.append(work := _work(row, task))
+                note(changes.lessons, case, row, state, work.effort)
+            elif state == TaskState.OUTGROWN:
+                note(changes.lessons, case, row, state, _work(row, task).effort)
             elif state == TaskState.VALID:
                 valid.append((row, task))
         elif state == TaskState.RETURNED and task.finding == Finding.PENDING and not row.inspection:
             changes.uninspected.append((job.id, row.attempt, rules.app_id))
+        if state == TaskState.RETURNED and task.finding != Finding.PENDING:
+            note(changes.lessons, case, row, state, _work(row, task).effort)
 
-    unpaid = [
-        _work(row, task, was_checked=was_checked or not task.is_alone)
-        for row, task in valid
-        if row.credit is None
-    ]
+    unpaid = []
+    for row, task in valid:
+        if row.credit is None:
+            unpaid.append(work := _work(row, task, was_checked=was_checked or not task.is_alone))
+            note(changes.lessons, case, row, TaskState.VALID, work.effort)
     if unpaid:
         changes.awards.append(Award(rules.app_id, job.batch_id, job.flops, unpaid, *_basis(case)))
     if decision.state != job.state:
@@ -271,6 +297,8 @@ def _wanted(case: Case, decision: Decision) -> _Wanted:
         committed_version=like.version_id if like and app.homogeneous_version else None,
         host_class=like.host_class if like and app.homogeneous_redundancy != "off" else None,
         needs_reliable=decision.is_retry and is_for_reliable,
+        is_duplicate=decision.is_duplicate,
+        growth=growth_of(case, decision),
     )
     attempts, hardware = case.rows[-1].attempt + 1, like.hardware if like else 0
     return _Wanted(job.id, job.lane_id, terms, attempts, decision.copies, decision.barred, hardware)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from minga.accounts.callers import Scope
 from minga.jobs.access_views import NewToken, Submitter, TokenView
-from minga.jobs.report_views import CreditReport
+from minga.jobs.report_views import Alarm, CreditReport, TimeReport, VersionChange
 from minga.jobs.views import DutyView, HostView, PlanClassView, Recalled, RecallView, WhyHost
 from minga.sdk.transport import Transport, app_path
 
@@ -116,3 +116,17 @@ class Administration:
     def credit_report(self, top: int = 10) -> CreditReport:
         answer = self._api.call("GET", "reports/credit", params={"top": top})
         return CreditReport.model_validate(answer)
+
+    def time_report(self, threshold: float = 0.001) -> TimeReport:
+        answer = self._api.call("GET", "reports/time", params={"threshold": threshold})
+        return TimeReport.model_validate(answer)
+
+    def version_report(self) -> list[VersionChange]:
+        return list(map(VersionChange.model_validate, self._api.call("GET", "reports/versions")))
+
+    def alarms(self, *, with_past: bool = False) -> list[Alarm]:
+        answer = self._api.call("GET", "alarms", params={"with_past": with_past})
+        return list(map(Alarm.model_validate, answer))
+
+    def alarm_secret(self) -> str:
+        return str(self._api.call("GET", "alarms/secret"))

@@ -18,7 +18,7 @@ from minga.jobs.views import (
     WhyJob,
 )
 from minga.sdk import downloads
-from minga.sdk.export import write_csv
+from minga.sdk.export import check_replaceable, write_csv
 from minga.sdk.job import Job, Page
 from minga.sdk.progress import Commentator, as_html, progress_display
 from minga.sdk.transport import PATIENCE, PATIENCE_FOR_RESULTS, Transport, patiently
@@ -97,6 +97,7 @@ class Batch:
 
     def export(self, path: str | Path) -> int:
         """Write `jobs()` as CSV, and return how many there were."""
+        check_replaceable(Path(path))
         with Path(path).open("w", encoding="utf-8-sig", newline="") as file:
             return write_csv(self.jobs(), file)
 

@@ -3,8 +3,10 @@
 import csv
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TextIO
 
+from minga.errors import MingaError
 from minga.jobs.views import JobUsage
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -23,3 +25,12 @@ def write_csv(jobs: Iterable[JobUsage], file: TextIO) -> int:
         writer.writerow(map(_as_text, job.model_dump(mode="json").values()))
         count += 1
     return count
+
+
+def check_replaceable(path: Path) -> None:
+    if path.is_file():
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            if file.readline(1000).strip() not in ("", ",".join(JobUsage.model_fields)):
+                raise MingaError(
+                    f"{path} exists, and is not an earlier export; choose another name"
+                )

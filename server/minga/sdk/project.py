@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from minga.apps.fields import check_label
 from minga.errors import MingaError
-from minga.jobs.report_views import Usage
+from minga.jobs.report_views import EfficiencyReport, Estimates, MemoryUse, Usage
 from minga.jobs.views import Backlog, JobView, Status, VersionView, WhyJob
 from minga.sdk.admin import Administration
 from minga.sdk.batch import Batch
@@ -128,3 +128,15 @@ class Project(Administration):
     def usage(self, batch: str | None = None) -> list[Usage]:
         answer = self._api.call("GET", "reports/usage", params={"batch": batch})
         return list(map(Usage.model_validate, answer))
+
+    def efficiency_report(self, batch: str | None = None) -> EfficiencyReport:
+        answer = self._api.call("GET", "reports/efficiency", params={"batch": batch})
+        return EfficiencyReport.model_validate(answer)
+
+    def memory_report(self, batch: str | None = None) -> list[MemoryUse]:
+        answer = self._api.call("GET", "reports/memory", params={"batch": batch})
+        return list(map(MemoryUse.model_validate, answer))
+
+    def estimates(self, batch: str | None = None) -> list[Estimates]:
+        answer = self._api.call("GET", "reports/estimates", params={"batch": batch})
+        return list(map(Estimates.model_validate, answer))

@@ -25,6 +25,8 @@ def _of_the_folder(url: str | None, token: str | None) -> tuple[str, str]:
     try:
         folder = ProjectFolder.find()
     except MingaError as error:
+        if url:
+            raise MingaError(f"set MINGA_TOKEN to a token of {url}") from None
         raise MingaError(f"{error}; or, from afar, set MINGA_URL and MINGA_TOKEN") from None
     # The folder's token goes only to the folder's own server.
     if url and url.lower().rstrip("/") + "/" != read_toml(folder.settings_file).get("url"):

@@ -14,7 +14,8 @@ from minga.launcher.launch import CHANNEL_SIZE, OWN_NAME, STATUS
 
 STDERR_KEPT = 63 * 1024
 _SAMPLE_INTERVAL = 0.1
-_SYSTEM_PATH = f"/usr/local/bin:/usr/bin:/bin:{Path(sys.executable).parent}"
+_PYTHON = Path(sys.executable).resolve()
+_SYSTEM_PATH = f"/usr/local/bin:/usr/bin:/bin:{_PYTHON.parent}"
 
 
 @dataclass
@@ -49,7 +50,8 @@ def run_in_slot(slot: Path, main: str, arguments: Sequence[str]) -> Run:
     if main == OWN_NAME:
         (slot / "init_data.xml").write_text("<app_init_data>\n</app_init_data>\n")
         (slot / "boinc_mmap_file").write_bytes(bytes(8 * CHANNEL_SIZE))
-        command.insert(0, sys.executable)
+        # The interpreter behind a virtual environment has none of Minga's packages.
+        command.insert(0, str(_PYTHON))
     started, peak_disk = time.monotonic(), 0
     with (slot / "stderr.txt").open("a+b") as stderr:
         # A host has none of this shell's variables or Python packages.

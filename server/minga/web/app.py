@@ -16,7 +16,7 @@ from minga.errors import ForbiddenError, MingaError, NotFoundError, UnavailableE
 from minga.logs import log
 from minga.protocol.accounts import AccountError, AccountFault, render_error
 from minga.settings import ProjectFolder
-from minga.web import api, clients, site
+from minga.web import api, clients, dashboard, site
 from minga.web.closing import closing_for_clients
 from minga.web.hot_path import HotPath
 from minga.web.parameters import MAX_JSON_SIZE
@@ -60,7 +60,7 @@ def create_app(folder: ProjectFolder, identity: Identity) -> ASGIApp:
         docs_url=None,
         redoc_url=None,
     )
-    for router in (site.router, clients.router, api.router):
+    for router in (site.router, dashboard.router, clients.router, api.router):
         app.include_router(router, prefix=prefix)
     for path in {"/healthz", f"{prefix}/healthz"}:
         app.add_api_route(path, _health, include_in_schema=False)

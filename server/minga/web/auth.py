@@ -4,7 +4,12 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 from fastapi import Depends, HTTPException
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import (
+    HTTPAuthorizationCredentials,
+    HTTPBasic,
+    HTTPBasicCredentials,
+    HTTPBearer,
+)
 
 from minga.accounts.callers import Caller, Scope
 from minga.accounts.tokens import caller_holding
@@ -12,6 +17,7 @@ from minga.errors import ForbiddenError
 from minga.web.services import Project
 
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+_Basic = Annotated[HTTPBasicCredentials | None, Depends(HTTPBasic(auto_error=False))]
 
 
 async def caller(project: Project, bearer: _Bearer) -> Caller:
@@ -42,3 +48,22 @@ def _with_scope(scope: Scope) -> Callable[[Caller], Awaitable[Caller]]:
 admin = _with_scope("admin")
 Admin = Annotated[Caller, Depends(admin)]
 Submitter = Annotated[Caller, Depends(_with_scope("submit"))]
+
+
+async def _overseer(who: Reader) -> Caller:
+    if not who.is_admin:
+        raise ForbiddenError("that takes an admin's token, with the scope read or admin")
+    return who
+
+
+Overseer = Annotated[Caller, Depends(_overseer)]
+
+
+async def overseer_in_a_browser(project: Project, given: _Basic) -> Caller:
+    """The token is the password."""
+    async with project.engine.connect() as connection:
+        who = await caller_holding(connection, given.password) if given else None
+    if not who or not who.is_admin:
+        challenge = {"www-authenticate": 'Basic realm="Minga"'}
+        raise HTTPException(401, "give any name, and an admin's token as the password", challenge)
+    return who

@@ -1,20 +1,21 @@
 """The part of the API that submits, watches and steers work. A submitter sees only their own."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from hashlib import sha256
 from tempfile import TemporaryFile
 from typing import IO, Annotated, Any
 
 from fastapi import APIRouter, Body, Query, Request
 from pydantic import AfterValidator
 
-from minga.actions import batches, jobs, listings, reports, status, steer, why
+from minga.actions import batches, jobs, listings, status, steer, why
 from minga.actions.failures import failures
 from minga.actions.status import find_batch
 from minga.apps.fields import Label, Name
 from minga.errors import ForbiddenError, MingaError
-from minga.jobs.report_views import Usage
 from minga.jobs.spec import job_line
 from minga.jobs.submit import Order, check_may_submit, submit
 from minga.jobs.views import (
@@ -40,7 +41,7 @@ from minga.web.services import Project
 MAX_JOB_LINE = 1 * MB
 _KEY = r"^[\w.:-]{1,128}$"
 _JOB_SCHEMA = job_line().json_schema()
-_JOB_SCHEMA["properties"]["resource"] = _JOB_SCHEMA.pop("$defs")["Resource"]
+_JOB_SCHEMA["properties"]["resource"]["anyOf"][0] = _JOB_SCHEMA.pop("$defs")["Resource"]
 _JOB_LINES = {"content": {"application/jsonl": {"schema": _JOB_SCHEMA}}, "required": True}
 
 router = APIRouter()
@@ -60,6 +61,7 @@ async def submit_jobs(
 ) -> Submitted:
     """Add a job for each line of JSON: all, or none. Repeated under its `key`, it adds nothing."""
     order, lines = Order(who, app, batch, broadcast, key), 0
+    digest = sha256(repr((app, batch, broadcast)).encode())
     async with project.engine.connect() as connection:
         await check_may_submit(connection, order)
     # Spooled first, so that a slow sender holds no transaction open.
@@ -70,7 +72,9 @@ async def submit_jobs(
             if who.max_jobs is not None and max(lines, spool.tell() // MAX_JOB_LINE) > who.max_jobs:
                 raise ForbiddenError(f"your quota is {who.max_jobs:,} open jobs; submit fewer")
             spool.write(chunk)
+            digest.update(chunk)
         spool.seek(0)
+        order = replace(order, sha256=digest.hexdigest())
         async with project.engine.begin() as connection:
             submitted, lane_ids = await submit(connection, order, _lines(spool))
     # The announcement may lose the race with a client that calls at once.
@@ -142,13 +146,6 @@ async def get_job(project: Project, who: Reader, name: AnyName) -> JobView:
 async def get_failures(project: Project, who: Reader, batch: Label) -> Failures:
     async with project.engine.connect() as connection:
         return await failures(connection, await find_batch(connection, batch, who.only_own))
-
-
-@router.get("/reports/usage")
-async def usage_report(project: Project, who: Reader, batch: Label | None = None) -> list[Usage]:
-    async with project.engine.connect() as connection:
-        batch_id = (await find_batch(connection, batch, who.only_own)).id if batch else None
-        return await reports.usage_report(connection, batch_id, who.only_own)
 
 
 @router.get("/why/job")

@@ -1,14 +1,13 @@
-"""The part of the API that is for admins alone: hosts, volunteers, recalls, credit and duties."""
+"""The part of the API that is for admins alone: hosts, volunteers, recalls and duties."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Body, Query
+from fastapi import APIRouter, Body
 
 from minga.accounts.preferences import Venue
-from minga.actions import hosts, recalls, reports, steer, why
+from minga.actions import hosts, recalls, steer, why
 from minga.duties.status import duty_views
-from minga.jobs.report_views import CreditReport
 from minga.jobs.views import DutyView, HostView, Recalled, RecallView, WhyHost
 from minga.results.distrust import Kind
 from minga.web.parameters import AfterId, AnyName, Id, Limit
@@ -89,11 +88,3 @@ async def lift_recall(project: Project, recall_id: Id) -> None:
 async def get_duties(project: Project) -> list[DutyView]:
     async with project.engine.connect() as connection:
         return await duty_views(connection, datetime.now(UTC))
-
-
-@router.get("/reports/credit")
-async def credit_report(
-    project: Project, top: Annotated[int, Query(ge=1, le=100_000)] = 10
-) -> CreditReport:
-    async with project.engine.connect() as connection:
-        return await reports.credit_report(connection, top, datetime.now(UTC))

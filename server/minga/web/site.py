@@ -5,25 +5,17 @@ from time import monotonic
 
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from minga.actions.overview import Overview, overview
-from minga.bundle import TEMPLATES
 from minga.db.engine import Engine, is_outage
 from minga.web.hot_path import SCHEDULER_PATH
+from minga.web.pages import page
 from minga.web.services import Project
 
 FIGURES_LAST = 2.0
 MAX_TIME_SHARE = 0.02
 
 router = APIRouter(include_in_schema=False)
-_templates = Environment(
-    loader=FileSystemLoader(TEMPLATES), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-)
-_HEADERS = {
-    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
-    "x-content-type-options": "nosniff",
-}
 
 
 class Figures:
@@ -52,9 +44,9 @@ class Figures:
 
 @router.api_route("/", methods=["GET", "HEAD"])
 async def front_page(project: Project, request: Request) -> HTMLResponse:
-    page = _templates.get_template("front.html").render(
+    return page(
+        "front.html",
         project=project.settings,
         scheduler_url=project.settings.url + SCHEDULER_PATH,
         figures=await request.state.figures.get(project.engine),
     )
-    return HTMLResponse(page, headers=_HEADERS)

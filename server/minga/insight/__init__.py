@@ -1,0 +1,1 @@
+"""What is learned from results: estimates, routes, tallies, reports and alarms."""

@@ -1,0 +1,137 @@
+"""Lays the reports out as tables, for the command and the page alike."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from minga.jobs import report_views as views
+from minga.units import counted, show_duration, show_size
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+    note: str = ""
+    depths: Sequence[int] = ()
+    """How far each row is indented."""
+    bars: Sequence[float] = ()
+    """A share for each row, to be drawn."""
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{100 * share:.3g}%"
+
+
+def _times(factor: float | None) -> str:
+    return "-" if factor is None else f"{factor:,.0f}x" if factor >= 100 else f"{factor:.3g}x"
+
+
+def _size(size: float | None, host: int | None = None) -> str:
+    return show_size(size) + f" (host {host})" * bool(host) if size else "-"
+
+
+def _walk(entries: list[views.TimeEntry], depth: int = 0) -> Iterator[tuple[int, views.TimeEntry]]:
+    for entry in entries:
+        yield depth, entry
+        yield from _walk(entry.children, depth + 1)
+
+
+def time(report: views.TimeReport) -> Table:
+    entries = list(_walk(report.apps))
+    rows = [
+        [
+            *(each.name, show_duration(each.seconds), _percent(each.share)),
+            *(_times(each.imbalance), str(each.worst_host), _percent(each.worst_share)),
+        ]
+        for _, each in entries
+    ]
+    hidden = f"{report.hidden:,} more under {_percent(report.threshold)} on every host."
+    return Table(
+        ["app, version, batch", "device time", "share", "imbalance", "worst host", "share there"],
+        rows,
+        hidden if report.hidden else "",
+        [depth for depth, _ in entries],
+        [each.share for _, each in entries],
+    )
+
+
+def efficiency(report: views.EfficiencyReport) -> Table:
+    header = "batch|label|CPU tasks|their CPU use|GPU tasks|their CPU use|speed-up|GPU use|goes to"
+    goes_to = {"cpu": "CPUs only", "gpu": "any", None: "any, on trial"}
+    rows = [
+        [
+            *(each.batch, each.label, f"{each.cpu_tasks:,}", _percent(each.cpu_use)),
+            *(f"{each.gpu_tasks:,}", _percent(each.gpu_tasks_cpu_use), _times(each.speed_up)),
+            f"{_percent(each.gpu_use)} {each.gpu_use_is or ''}".strip(),
+            goes_to[each.verdict] if each.gpu_tasks or each.verdict else "-",
+        ]
+        for each in report.batches
+    ]
+    note = (
+        "Times are as clients report them. GPU use is measured on the host, or inferred from them."
+    )
+    return Table(header.split("|"), rows, note)
+
+
+def gpu_days(report: views.EfficiencyReport) -> Table:
+    rows = [
+        [str(day.day), show_duration(day.seconds), _percent(day.cpu_bound_share)]
+        for day in report.days
+    ]
+    shares = [day.cpu_bound_share for day in report.days]
+    return Table(["day", "GPU time", "on CPU-bound work"], rows, bars=shares)
+
+
+def memory(report: list[views.MemoryUse]) -> Table:
+    header = (
+        "batch|hosts|memory bound|typical peak|highest|disk bound|typical peak|highest|outgrown"
+    )
+    rows = [
+        [
+            *(each.batch, f"{each.hosts:,}", _size(each.memory_bound), _size(each.typical_memory)),
+            *(_size(each.peak_memory, each.peak_memory_host), _size(each.disk_bound)),
+            *(_size(each.typical_disk), _size(each.peak_disk, each.peak_disk_host)),
+            f"{each.outgrown:,}",
+        ]
+        for each in report
+    ]
+    return Table(header.split("|"), rows, "Bounds are the highest that a task was sent with.")
+
+
+def versions(report: list[views.VersionChange]) -> Table:
+    header = "version|stage|valid|failed|against|same hosts|time|failed there|and before"
+    rows = [
+        [
+            *(f"{each.app}/{each.version}", each.stage, f"{each.valid:,}"),
+            *(_percent(each.failure_share), each.predecessor or "-", f"{each.hosts:,}"),
+            _times(each.time_ratio)
+            + " (other work)" * bool(each.time_ratio and not each.is_same_work),
+            *(_percent(each.failure_share_there), _percent(each.predecessor_failure_share)),
+        ]
+        for each in report
+    ]
+    return Table(header.split("|"), rows)
+
+
+def estimates(report: list[views.Estimates]) -> Table:
+    header = "batch|evidence|CPU time|GPU time|memory|disk|disk limit|deadline"
+    rows = [
+        [
+            each.batch,
+            f"{counted(each.tasks, 'task')}, {counted(each.volunteers, 'volunteer')}",
+            *map(_times, (each.cpu_time, each.gpu_time, each.memory, each.disk)),
+            *map(_times, (each.disk_limit, each.deadline)),
+        ]
+        for each in report
+    ]
+    return Table(header.split("|"), rows, "Multiples of what was declared. `exact` overrules them.")
+
+
+def alarms(found: list[views.Alarm]) -> Table:
+    rows = [
+        [
+            *(alarm.kind, alarm.subject, f"{alarm.raised_at:%Y-%m-%d %H:%M} UTC"),
+            "Cleared. " * bool(alarm.cleared_at) + alarm.message,
+        ]
+        for alarm in found
+    ]
+    return Table(["alarm", "for", "since", "what"], rows)

@@ -1,0 +1,62 @@
+"""Pauses a version that fails nearly everywhere, before it burns its batches."""
+
+from datetime import datetime
+
+from sqlalchemy import text
+
+from minga.db.engine import Engine
+from minga.db.events import announce_change
+from minga.db.locks import Lock, acquire
+from minga.insight.polls import ENOUGH_VOICES
+from minga.results.reopening import reopen
+
+PROVEN_AFTER = 100
+NEARLY_ALL = 0.8
+
+# Volunteers who hold its tasks and have not failed count for it. So a few who report errors at once
+# cannot have it paused before the others have finished.
+_FAILING = text(f"""
+    SELECT id FROM (
+        SELECT id, failing FROM (
+            SELECT id FROM versions WHERE stage IN ('live', 'beta') AND number > 0
+                AND NOT is_vouched_for AND pfc_samples < {PROVEN_AFTER} OFFSET 0
+        ) version, LATERAL (
+            SELECT array_agg(volunteer_id) FILTER (WHERE fails) AS failing, count(*) AS heard
+            FROM (
+                SELECT volunteer_id, sum(errors) > 9 * sum(valid) AS fails FROM tallies
+                WHERE version_id = version.id AND errors + valid > 0 GROUP BY volunteer_id
+            ) each
+        ) voices WHERE cardinality(failing) >= greatest({ENOUGH_VOICES}, {NEARLY_ALL} * heard)
+        OFFSET 0
+    ) suspect WHERE cardinality(failing) >= {NEARLY_ALL} * (cardinality(failing) + (
+        SELECT count(DISTINCT volunteer_id) FROM tasks WHERE version_id = suspect.id
+            AND CAST(state AS text) IN ('running', 'returned', 'valid')
+            AND volunteer_id <> ALL(failing)
+    ))
+""")
+_PAUSE = text("UPDATE versions SET stage = 'paused' WHERE id = ANY(:ids)")
+_BURNT = text("""
+    SELECT job.id FROM (
+        SELECT id FROM batches WHERE retired_at IS NULL AND NOT is_cancelled AND NOT is_broadcast
+            AND failed > 0 AND id IN (SELECT batch_id FROM tallies WHERE version_id = ANY(:ids))
+        OFFSET 0
+    ) batch, LATERAL (
+        SELECT id FROM jobs WHERE batch_id = batch.id AND end_rank > 0 AND state = 'failed' AND (
+            SELECT true FROM tasks WHERE job_id = jobs.id AND version_id = ANY(:ids) LIMIT 1
+        ) FOR NO KEY UPDATE SKIP LOCKED
+    ) job
+""")
+
+
+async def pause_failing_versions(engine: Engine, now: datetime) -> int:
+    """The jobs that they have failed already are opened again."""
+    async with engine.begin() as connection:
+        if not (ids := (await connection.scalars(_FAILING)).all()):
+            return 0
+        # Held alone, this waits for every review that has yet to hear of the pause.
+        await acquire(connection, Lock.RECALL)
+        if burnt := (await connection.scalars(_BURNT, {"ids": ids})).all():
+            await reopen(connection, burnt, now)
+        await connection.execute(_PAUSE, {"ids": ids})
+        await announce_change(connection)
+    return len(ids)
