@@ -14,7 +14,7 @@ install: $(VENV)/.installed
 	$(COMPILE)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import shutil
 import tempfile
@@ -11,7 +12,10 @@ import pytest
 from hypothesis import settings
 
 from minga.db.cluster import ROLE, Cluster, socket_folder
+from minga.db.engine import open_engine
+from minga.db.migrate import migrate
 from minga.logs import configure_logs
+from minga.settings import ProjectFolder, Settings
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -23,6 +27,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=200
 )
 settings.load_profile("seeded")
+
+gc.set_threshold(20_000)
 
 POSTGRES_BIN = os.environ.get("MINGA_POSTGRES_BIN")
 
@@ -38,20 +44,33 @@ def _no_outside_settings(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def new_database():
-    """Makes empty databases in one real cluster, and returns their URLs."""
+    """Makes databases, empty or "migrated", in one real cluster, and returns their URLs."""
     root = Path(tempfile.mkdtemp(prefix="minga-tests-"))
     cluster = Cluster(root / "db", Path(POSTGRES_BIN) if POSTGRES_BIN else None)
     cluster.create()
+    with (root / "db/data/postgresql.conf").open("a") as conf:
+        conf.write("fsync = off\nautovacuum = off\nshared_buffers = 64MB\n")
     host, numbers = socket_folder(root / "db"), count()
 
-    async def create(name):
+    async def create(name, template):
         connection = await asyncpg.connect(host=host, user=ROLE, database="postgres")
-        await connection.execute(f"CREATE DATABASE {name}")
+        await connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         await connection.close()
         return f"postgresql://{ROLE}@/{name}?host={host}"
 
+    async def make_template():
+        url = await create("migrated", "template1")
+        folder = ProjectFolder(root)
+        folder.settings = Settings(name="x", url="http://127.0.0.1/", database_url=url)
+        async with open_engine(folder) as engine:
+            await migrate(engine)
+
+    def new(template="template1"):
+        return asyncio.run(create(f"test{next(numbers)}", template))
+
     with cluster.running():
-        yield lambda: asyncio.run(create(f"test{next(numbers)}"))
+        asyncio.run(make_template())
+        yield new
     shutil.rmtree(root)
 
 
@@ -62,7 +81,7 @@ def start_server(new_database, tmp_path):
 
         def start(**options):
             folder = Path(tempfile.mkdtemp(dir=tmp_path))
-            return stack.enter_context(Server(folder, new_database(), **options))
+            return stack.enter_context(Server(folder, new_database("migrated"), **options))
 
         yield start
 
@@ -80,3 +99,12 @@ def world(tmp_path, new_database):
     require_program("boinc", "boinc-client")
     with ExitStack() as stack:
         yield lambda **environment: World(stack, tmp_path, new_database(), **environment)
+
+
+def pytest_collection_modifyitems(items):
+    """Stock clients mostly wait, so their tests are spread among those that compute."""
+    waiting = [item for item in items if "world" in item.fixturenames]
+    rest = [item for item in items if item not in waiting]
+    for number, item in enumerate(waiting):
+        rest.insert(number * len(rest) // len(waiting), item)
+    items[:] = rest

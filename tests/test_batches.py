@@ -89,13 +89,13 @@ def test_failures_are_grouped_then_retried_and_exported(server, laptop, tmp_path
     minga = Commands(server.folder.root)
     batch = server.submit(2, prefix="=job", args=["-n", 7])
     for number in range(4):
-        stderr = f"step {number}\nMemoryError: {number} GB\n".encode()
+        stderr = f"step {number}\nNeeded {number} GB\n".encode()
         compute(laptop, None, tasks=2, state=3, exit_status=137, stderr=stderr)
         server.run("credit")
     shown = minga("failures", "b")
     assert "2 jobs failed" in shown
     assert "8 tasks, such as one of =job0: the program was killed" in shown
-    assert "MemoryError" in shown
+    assert "Needed" in shown
 
     assert "2 failed jobs" in minga("retry", "b", "--set", "memory=32 GB")
     server.run("credit")
