@@ -103,9 +103,12 @@ def many_jobs(served: Served, jobs: int, rate: float) -> Iterator[Figure]:
     wait_for_quiet()
     yield Figure("cancel", *minga(served, "cancel", "doomed"), 2, 100_000)
     wait_for_quiet()
-    seconds, memory = zip(*(minga(served, "status") for _ in range(5)), strict=True)
-    yield Figure("status", median(seconds), max(memory), 0.5)
-    yield Figure("import the SDK", *run(served, "-c", "from minga import Project"), 0.5)
+    for what, command in {
+        "status": ("-m", "minga", "status"),
+        "import the SDK": ("-c", "from minga import Project"),
+    }.items():
+        seconds, memory = zip(*(run(served, *command) for _ in range(5)), strict=True)
+        yield Figure(what, median(seconds), max(memory), 0.5)
 
 
 def compute(served: Served, output: bytes | None = None) -> None:

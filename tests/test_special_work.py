@@ -287,7 +287,7 @@ def test_the_census_sets_size_classes_and_caps_benchmarks(start_server):
     for number in range(1, 21):
         server.client(key, name=str(number), cpu_flops=9e10 if number == 20 else 5e9)
     server.sql(
-        "INSERT INTO track_records SELECT id, 1, 0, 0, 1, 1.0 / id, 0, 0, 0, 0, 0"
+        "INSERT INTO track_records SELECT id, 1, 0, 0, 1, 1.0 / id, 0, 0, 0, 0, 0, 0, 0"
         " FROM hosts WHERE id < 10"
     )
     assert server.run("census") == [1]

@@ -37,7 +37,7 @@ def job_line() -> TypeAdapter[Any]:
     """Unlike a model, it spends nothing on the keys that a job leaves out."""
     own = {
         "name": str,
-        "args": list[str] | str,
+        "args": Annotated[str | list[str], Field(union_mode="left_to_right")],
         "inputs": dict[str, str],
         LINE: Annotated[int, Field(ge=1)],
     }
