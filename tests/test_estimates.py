@@ -189,3 +189,62 @@ def test_neither_credit_nor_the_estimate_drifts_over_ten_thousand_jobs(declared)
     assert mean(earned[-1000:]) == pytest.approx(mean(earned[25:525]), rel=0.03)
     assert min(sizes[25:]) > 0.8 * 4e13 and max(sizes[25:]) < 1.2 * 4e13
     assert evidence.scale(AS_DECLARED, needs, 1000).cpu_time * declared == sizes[-1]
+
+
+def test_one_volunteers_long_times_keep_no_idle_host_from_work(start_server):
+    server = start_server()
+    server.add_app(toml="quorum = 1")
+    server.submit(20, flops=1e9, deadline="1 hour")
+    run_round(server, [server.client(cpus=12)], taking(80_000), tasks=12)
+    assert server.project.estimates()[0].cpu_time > 1e5
+    assert server.client().call(cpu=1).tasks
+
+
+def test_small_jobs_that_need_more_say_nothing_of_a_batchs_large_ones(server):
+    server.submit(memory="10 MB", priority=1), server.submit(prefix="large", memory="4 GB")
+    laptop = server.client(server.admin.weak_key)
+    run_round(server, [laptop], taking(9, peaks=(100 * MB, 0, 0)))
+    assert sent_with(laptop.call(cpu=1), "rsc_memory_bound") == [4 * GB]
+
+
+@pytest.mark.parametrize("lie", [{"exit_status": 198}, {"peaks": (10**13, 0, 10**13)}])
+def test_a_learned_need_that_fits_no_host_is_put_right(start_server, lie):
+    server = start_server()
+    server.add_app(toml="quorum = 1")
+    server.submit(30, hurry=False)
+    liars = [server.client(memory=100 * GB, cpus=1) for _ in range(3)]
+    run_round(server, liars, taking(9, **lie))
+    server.sql("UPDATE hosts SET seen_at = seen_at - interval '2 days'")
+    honest = [server.client(cpus=1) for _ in range(5)]
+    assert not run_round(server, honest, taking(9))
+
+    server.run("fleet", "release", "credit", days_later=0.5)
+    while run_round(server, honest, taking(9, peaks=(100 * MB, 0, MB))):
+        pass
+    assert server.counts() == {"done": 30}
+
+
+def test_one_volunteer_cannot_grow_a_job_beyond_all_hosts(start_server):
+    server = start_server()
+    server.add_app(toml="quorum = 1")
+    server.submit()
+    liar = server.client()
+    while run_round(server, [liar], taking(9, exit_status=196)):
+        pass
+    assert server.states() == ["outgrown", "outgrown", "error", "error"]
+    small = server.client(free_disk=5 * GB)
+    assert not small.call(cpu=1).tasks
+    server.run("release", "credit", days_later=1)
+    assert sent_with(small.call(cpu=1), "rsc_disk_bound") == [64 * GB]
+
+
+@pytest.mark.parametrize("seconds", [5e-324, 1e-60, 1e300])
+def test_absurd_times_break_no_call_and_no_review(start_server, seconds):
+    server = start_server()
+    server.add_app(toml="quorum = 1")
+    server.submit(40), server.submit(batch="other", flops=1e12, priority=-1)
+    odd, honest = [server.client(cpus=12) for _ in range(2)], server.client(cpus=64)
+    run_round(server, odd, taking(seconds), tasks=12)
+    run_round(server, [honest], taking(1000), tasks=12)
+    assert len(honest.call(cpu=5).tasks) == 5
+    assert server.run("alarms", "fleet") == [0, 3] and server.project.time_report().apps

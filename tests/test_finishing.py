@@ -66,10 +66,10 @@ def test_nothing_is_duplicated_while_jobs_have_yet_to_start(server, hosts):
 
 def test_a_few_hosts_that_claim_to_be_instant_do_not_set_the_horizon():
     lane = Lane(1, 1, Share(1, 1, 1, 1, 1, 1), [], [], 2, Needs(1e13, GB, GB, DAY), Terms())
-    honest, liar = (
-        Devices(n, False, pace, 0, 1, 1, GB, GB) for n, pace in ((4, 1e-9), (1e6, 1e-15))
-    )
-    assert soonest([honest] * 100 + [liar] * 3, lane, 10) == pytest.approx(1e4)
+    honest = [Devices(4, False, 1e-9 * (1 + n / 20), 0, 1, 1, GB, GB) for n in range(100)]
+    liars = [Devices(128, False, 1e-15, 0, 1, 1, GB, GB)] * 3
+    for tasks in (10, 60_000):
+        assert soonest(honest + liars, lane, tasks) > 0.85 * soonest(honest, lane, tasks)
 
 
 def test_the_simulation_is_seeded_and_shows_what_hurrying_is_worth(tmp_path):

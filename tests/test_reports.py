@@ -36,14 +36,14 @@ def page(server):
 def test_an_entry_that_matters_on_one_host_is_shown_and_an_even_one_is_not(server):
     small, large = server.client(), server.client()
     for batch, seconds in {
-        "bulk": (189.96, 49790.04),
-        "even": (0.04, 9.96),
-        "<lump>": (10, 0),
+        "bulk": (18996, 4979004),
+        "even": (4, 996),
+        "<lump>": (1000, 0),
     }.items():
         for client, each in zip((small, large), seconds, strict=True):
             if each:
                 server.submit(1, batch, prefix=f"{each}", host=client.host_id)
-                run_round(server, [client], taking(each))
+                run_round(server, [client], taking(each), days=60)
 
     minga = Commands(server.folder.root)
     report = minga.json("report", "time")
@@ -52,11 +52,11 @@ def test_an_entry_that_matters_on_one_host_is_shown_and_an_even_one_is_not(serve
     figures = [lump[key] for key in ("share", "worst_share", "worst_host", "imbalance")]
     assert figures == pytest.approx([0.0002, 0.05, small.host_id, 2])
     text = minga("report", "time")
-    assert ["<lump>", "10", "seconds", "0.02%", "2x", "1", "5%"] in map(
+    assert ["<lump>", "16.7", "minutes", "0.02%", "2x", "1", "5%"] in map(
         str.split, text.splitlines()
     )
     assert "even" not in text and "even" in minga("report", "time", "--threshold", "0.01")
-    assert "&lt;lump&gt;</td>\n<td>10 seconds</td><td>0.02%</td>" in page(server)
+    assert "&lt;lump&gt;</td>\n<td>16.7 minutes</td><td>0.02%</td>" in page(server)
 
 
 def test_peaks_are_set_against_bounds_and_the_highest_names_its_host(server):

@@ -99,3 +99,17 @@ def test_a_card_that_lets_its_cpu_rest_needs_no_trial_on_cpus(server):
     run_round(server, [laptop], taking(100, cpu_time=10), nvidia=3)
     [shown] = server.project.efficiency_report().batches
     assert (shown.verdict, shown.gpu_use, shown.cpu_tasks) == ("gpu", pytest.approx(0.9), 0)
+
+
+def test_one_volunteers_unconfirmed_results_move_nothing_and_absent_cpus_stall_nothing(server):
+    server.submit(90)
+    laptop = server.client(server.admin.weak_key, cpus=4, gpus={Resource.NVIDIA: 3})
+    run_round(server, [laptop], taking(100), tasks=3)
+    run_round(server, [server.client(gpus={Resource.NVIDIA: 10}, cpus=16)], taking(900), nvidia=10)
+    assert verdicts(server) == {"b": None}
+
+    run_round(server, [laptop], taking(100), nvidia=3)
+    assert verdicts(server) == {"b": "cpu"} and not laptop.call(nvidia=1).tasks
+    server.sql("UPDATE batches SET begun_at = '2000-01-01'")
+    server.sql("UPDATE jobs SET ended_at = '2000-01-02' WHERE state = 'done'"), server.run("feeder")
+    assert laptop.call(nvidia=1).tasks

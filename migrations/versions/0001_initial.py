@@ -1018,12 +1018,19 @@ def upgrade() -> None:
     op.create_table(
         "estimates",
         sa.Column("batch_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("bucket", sa.Text(), autoincrement=False, nullable=False),
         sa.Column("app_id", sa.Integer(), nullable=False),
         sa.Column(
-            "bucket",
-            sa.Text(),
+            "declared",
+            postgresql.ARRAY(sa.Double()),
             nullable=False,
-            comment="Of its first jobs. Later batches like it start from here",
+            comment="The needs of one of these jobs",
+        ),
+        sa.Column(
+            "is_proven",
+            sa.Boolean(),
+            nullable=False,
+            comment="By valid tasks. Later batches start from here",
         ),
         sa.Column(
             "scale",
@@ -1033,7 +1040,7 @@ def upgrade() -> None:
         ),
         sa.Column("evidence", sa.Text(), nullable=False, comment="JSON"),
         sa.ForeignKeyConstraint(["batch_id"], ["batches.id"], name="estimates_batch_id_fkey"),
-        sa.PrimaryKeyConstraint("batch_id", name="estimates_pkey"),
+        sa.PrimaryKeyConstraint("batch_id", "bucket", name="estimates_pkey"),
     )
     op.create_index("estimates_by_app", "estimates", ["app_id", "bucket", "batch_id"])
     op.create_table(

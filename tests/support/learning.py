@@ -8,7 +8,7 @@ def sent_with(reply, tag):
     return [float(unit.findtext(tag)) for unit in reply.root.iterchildren("workunit")]
 
 
-def run_round(server, clients, outcome, tasks=1, **idle):
+def run_round(server, clients, outcome, tasks=1, days=1, **idle):
     """Each client fetches, and reports `outcome(client, task, bounds)`. Return how many tasks."""
     count, bounds = 0, {}
     for client in clients:
@@ -20,7 +20,7 @@ def run_round(server, clients, outcome, tasks=1, **idle):
                 for each in units[task.workunit]
                 if each.tag.startswith("rsc_")
             }
-    server.age_tasks(DAY)
+    server.age_tasks(days * DAY)
     for client in clients:
         for task in list(client.held.values()):
             details = outcome(client, task, bounds.get(task.name))

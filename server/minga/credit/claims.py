@@ -41,7 +41,7 @@ class Effort:
     @property
     def seconds(self) -> float:
         on_cpus = (self.cpu_time or 0) / max(1.0, self.cpus)
-        return max(0.0, min(max(self.elapsed_time, on_cpus) or SHORTEST_TIME, self.turnaround))
+        return max(0.0, min(max(self.elapsed_time, on_cpus, SHORTEST_TIME), self.turnaround))
 
     @property
     def busy_seconds(self) -> float:

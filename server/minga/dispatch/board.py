@@ -143,13 +143,11 @@ class Board:
                 if not kinds:
                     del families[key]
 
-    def is_to_be_tried(self, lane: Lane, *, on_gpu: bool) -> bool:
-        """Whether its label's verdict waits for more tasks of that kind to be sent."""
-        return bool(
-            lane.trial
-            and self.shares.tried[lane.trial, on_gpu] < TRIAL_TASKS
-            and self.catalogue.apps[lane.share.app_id].has_both_kinds
-        )
+    def trial_tasks_wanted(self, lane: Lane, *, on_gpu: bool) -> int | None:
+        """Towards its label's verdict. None if it is not on trial."""
+        if not (lane.trial and self.catalogue.apps[lane.share.app_id].has_both_kinds):
+            return None
+        return max(0, TRIAL_TASKS - self.shares.tried[lane.trial, on_gpu])
 
     def count_out(self, lane: Lane, sent: Sent) -> bool:
         """Return whether the lane has just run out of jobs, or of fresh ones."""

@@ -1,7 +1,9 @@
 """How soon the fleet could finish each batch. A host that would take longer only delays it."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from math import inf
+from itertools import accumulate
+from math import ceil, inf, log2
 from typing import NamedTuple
 
 from minga.apps.catalogue import Catalogue
@@ -11,7 +13,7 @@ from minga.units import MINUTE
 
 MIN_HOSTS = 5
 LEAST_SHARE = 0.05
-"""Of the sample, which stays within any horizon. So a few false claims cannot shut out the rest."""
+"""Of the sample, which stays within any horizon. As many are not believed to outdo the rest."""
 ROOM = 1.5
 """The fleet must have room for this many times the work."""
 PATIENCE = 0.25
@@ -49,17 +51,16 @@ def soonest(fleet: Iterable[Devices], lane: Lane, tasks: float) -> float:
     if len(able) < MIN_HOSTS:
         return inf
     able.sort()
+    rates = sorted(slots / each for _, each, slots in able)
+    most = rates[-1 - min(len(rates) // 2, max(3, int(LEAST_SHARE * len(rates))))]
     # From its first task on, a host returns `slots / each` a second.
     returned = rate = moment = 0.0
     for count, (first, each, slots) in enumerate(able):
-        is_enough = returned + rate * (first - moment) >= tasks
-        if is_enough and count >= max(MIN_HOSTS, LEAST_SHARE * len(able)):
+        so_far = returned + rate * (first - moment)
+        if so_far >= tasks and count >= max(MIN_HOSTS, LEAST_SHARE * len(able)):
             break
-        returned, rate, moment = (
-            returned + rate * (first - moment) + slots,
-            rate + slots / each,
-            first,
-        )
+        believed = min(slots / each, most)
+        returned, rate, moment = so_far + believed * each, rate + believed, first
     return moment + max(0, tasks - returned) / rate
 
 
@@ -83,9 +84,13 @@ class Horizons:
         self._work: dict[int, dict[int, float]] = {}
         """The FLOPs that wait, by batch and lane."""
         self._known: dict[int, float] = {}
+        self._by_size: dict[object, float] = {}
+        self._totals: list[float] = []
+        self._sums: list[float] = []
         self.replace([], lanes)
 
     def replace(self, old: Iterable[Lane], lanes: Iterable[Lane]) -> None:
+        self._totals = []
         for lane in old:
             self._work[lane.share.batch_id].pop(lane.id, None)
         for lane in lanes:
@@ -107,7 +112,14 @@ class Horizons:
         own = sum(self._work.get(lane.share.batch_id, {}).values())
         if not (own and fleet) or not can_be_hurried(lane.terms):
             return inf
+        if not self._totals:
+            self._totals = sorted(sum(batch.values()) for batch in self._work.values())
+            self._sums = [0, *accumulate(self._totals)]
         # Batches share the fleet, so each of the others gets as much done meanwhile.
-        work = sum(min(own, sum(other.values())) for other in self._work.values())
-        tasks = ROOM * work / lane.cpu_needs.flops
-        return max(SHORTEST, soonest(map(Devices._make, fleet), lane, tasks))
+        smaller = bisect_left(self._totals, own)
+        work = self._sums[smaller] + own * (len(self._totals) - smaller)
+        steps = ceil(8 * log2(ROOM * work / lane.cpu_needs.flops))
+        key = lane.share.app_id, lane.cpu_needs, lane.gpu_needs, lane.terms.is_cpu_bound, steps
+        if key not in self._by_size:
+            self._by_size[key] = soonest(map(Devices._make, fleet), lane, 2 ** (steps / 8))
+        return max(SHORTEST, self._by_size[key])

@@ -121,7 +121,8 @@ class Offers:
         name, platforms = app.manifest.name, self._host.profile.platforms
         if terms.committed_version:
             committed = self._catalogue.versions[terms.committed_version]
-            if committed.resource is not resource or committed.platform not in platforms:
+            is_its_own = committed.resource is resource and committed.platform in platforms
+            if committed.stage == "paused" or not is_its_own:
                 yield Refusal(Rule.COMMITTED, resource, name, detail="with the same version")
                 return
             lists = [[committed]]

@@ -17,9 +17,9 @@ from minga.dispatch.offers import ANY_JOB, Offer, Offers
 from minga.dispatch.packing import Piece, first_to_pack
 from minga.dispatch.refusals import Refusal, Rule
 from minga.dispatch.shares import TURN, Shares
-from minga.dispatch.stock import Fit, QueuedJob, Source, Want
-from minga.insight.routing import TRIAL_TASKS
-from minga.jobs.lanes import Lane, Needs, Terms, Trial
+from minga.dispatch.sizing import Sizing
+from minga.dispatch.stock import QueuedJob, Source, Want
+from minga.jobs.lanes import Lane, Needs, Terms
 from minga.protocol.resources import Resource
 from minga.units import DAY
 
@@ -98,7 +98,7 @@ class Planner:
         self._board = board
         self._now = now
         self._chance = chance
-        self._disk = host.availability.usable_disk
+        self._sizing = Sizing(host, board, now)
         self._room = MAX_TASKS_IN_REPLY
         self._offers = Offers(host, board.catalogue, board.policy, chance)
         self._choices: dict[Resource, list[_Choice]] = {}
@@ -126,10 +126,12 @@ class Planner:
         if (
             not isinstance(offer, Offer)
             or not may_still_run(self._host, offer, lane.terms)
-            or self._too_large(needs._replace(deadline=deadline_at - self._now), offer, wait=0)
+            or self._sizing.too_large(
+                needs._replace(deadline=deadline_at - self._now), offer, wait=0
+            )
         ):
             return False
-        self._disk -= needs.disk
+        self._sizing.disk -= needs.disk
         self._room -= 1
         if budget := self.budgets.get(version.resource):
             # The records count this task already, and the client does not.
@@ -223,8 +225,6 @@ class Planner:
             if is_rationed and source.spare is None:
                 yield None
             wait = budget.wait_for(offer.devices)
-            scale, needs = lane.scale, self._needs(lane, offer, wait)
-            pace = self._pace(offer, wait) * needs.flops / lane.declared.flops
             # A card's driver is the likeliest thing to be wrong in the same way twice.
             shuns_like = (
                 resource is not Resource.CPU
@@ -235,18 +235,7 @@ class Planner:
                     or source.is_searched_out(lane, (host.id, offer.version.id, True))
                 )
             )
-            fit = Fit(
-                host.held_jobs,
-                offer.hardware,
-                host.volunteer_id,
-                None if host.is_trusted else host.network,
-                shuns_like,
-                offer.memory / scale.memory,
-                self._disk / scale.disk,
-                wait / scale.deadline,
-                pace / scale.deadline,
-                *offer.job_ids,
-            )
+            fit = self._sizing.fit(lane, offer, wait, shuns_like=shuns_like)
             asker = host.id, offer.version.id, shuns_like
             if is_rationed and not source.can_spare(lane):
                 rule = Rule.KEPT_FOR_IDLE
@@ -316,60 +305,27 @@ class Planner:
             and not isinstance(self._holdings.room_for(offer), Refusal)
         )
 
-    def _needs(self, lane: Lane, offer: Offer, wait: float) -> Needs:
-        """Of the lane's easiest job. No one volunteer's word may keep an idle device from work."""
-        needs = lane.gpu_needs if offer.use.gpus else lane.cpu_needs
-        if lane.scale.is_doubtful and not wait and needs.flops > lane.declared.flops:
-            return needs._replace(flops=lane.declared.flops)
-        return needs
-
     def _unsuited(
         self, lane: Lane, offer: Offer, wait: float, is_buffering: bool
     ) -> Refusal | None:
-        needs, resource = self._needs(lane, offer, wait), offer.version.resource
-        if refusal := self._too_large(needs, offer, wait):
-            return refusal
-        if is_buffering and lane.trial and self._has_had_its_trial(lane.trial, offer):
-            return Refusal(Rule.ON_TRIAL, resource, offer.run.app)
-        horizon = self._board.horizons.of(lane, self._now)
-        if horizon < inf and (turnaround := offer.turnaround(needs.flops, wait)) > horizon:
-            return Refusal(Rule.WOULD_DELAY, resource, offer.run.app, turnaround, horizon)
-        standing = offer.standing
-        if lane.terms.is_duplicate and standing.quota_change < 0 and not self._host.is_trusted:
-            return Refusal(Rule.RELIABLE_ONLY, resource, offer.run.app, 1)
-        return None
+        if is_buffering and offer.use.gpus and self._has_had_its_trial(lane, offer):
+            return Refusal(Rule.ON_TRIAL, offer.version.resource, offer.run.app)
+        return self._sizing.unsuited(lane, offer, wait)
 
-    def _has_had_its_trial(self, trial: Trial, offer: Offer) -> bool:
+    def _has_had_its_trial(self, lane: Lane, offer: Offer) -> bool:
         """While other work waits, GPUs do not stock up on what may turn out to be CPU-bound."""
+        board = self._board
         return (
-            offer.use.gpus > 0
-            and self._board.shares.tried[trial, True] >= TRIAL_TASKS
-            and offer.app.has_both_kinds
-            and self._board.horizons.batches > 1
+            board.horizons.batches > 1
+            and board.trial_tasks_wanted(lane, on_gpu=True) == 0
             and not self.budgets[offer.version.resource].is_starving
         )
 
     def _judge(self, needs: Needs, offer: Offer, wait: float) -> Refusal | None:
-        if refusal := self._too_large(needs, offer, wait):
+        if refusal := self._sizing.too_large(needs, offer, wait):
             return refusal
         room = self._holdings.room_for(offer)
         return room if isinstance(room, Refusal) else None
-
-    def _too_large(self, needs: Needs, offer: Offer, wait: float) -> Refusal | None:
-        resource, name = offer.version.resource, offer.run.app
-        if needs.memory > offer.memory:
-            return Refusal(Rule.MEMORY, resource, name, needs.memory, offer.memory)
-        if needs.disk > self._disk:
-            return Refusal(Rule.DISK, resource, name, needs.disk, self._disk)
-        if (finish := wait + needs.flops * self._pace(offer, wait)) > needs.deadline:
-            return Refusal(Rule.DEADLINE, resource, name, finish, needs.deadline)
-        return None
-
-    def _pace(self, offer: Offer, wait: float) -> float:
-        """The one that deadlines are judged by."""
-        if offer.run.non_cpu_intensive:
-            return 0.0
-        return offer.wall_pace if wait else offer.hopeful_pace
 
     def _tasks_wanted(self, choice: _Choice, lane: Lane) -> int:
         """A guess over all resources, so that one claim usually serves the whole call."""
@@ -381,7 +337,7 @@ class Planner:
                 if isinstance(room, int):
                     count += max(0, min(room, budget.tasks_wanted(offers[0], lane.needs.flops)))
         most = self._room if len(self._board.lanes) == 1 else TURN
-        return max(1, min(count, most, int(self._disk / lane.needs.disk)))
+        return max(1, min(count, most, int(self._sizing.disk / lane.needs.disk)))
 
     def place(self, lane: Lane, job: QueuedJob, offer: Offer) -> Placement:
         host, app, version = self._host, offer.app, offer.version
@@ -397,7 +353,7 @@ class Planner:
             budget.charge(offer.devices, duration)
             budget.has_had_work = True
         self._holdings.count(app, version.resource)
-        self._disk -= needs.disk
+        self._sizing.disk -= needs.disk
         self._room -= 1
         host.sent_today[version.id] = host.sent_today.get(version.id, 0) + 1
 
@@ -410,8 +366,8 @@ class Planner:
             )
         is_alone, due_at = job.used > 1 and not host.is_trusted, self._now + deadline
         # A client may otherwise sit on a finished task for an hour.
-        is_urgent = self._board.horizons.of(lane, self._now) < URGENT_WITHIN or (
-            self._board.is_to_be_tried(lane, on_gpu=offer.use.gpus > 0)
+        is_urgent = self._board.horizons.of(lane, self._now) < URGENT_WITHIN or bool(
+            self._board.trial_tasks_wanted(lane, on_gpu=offer.use.gpus > 0)
         )
         placement = Placement(
             *(lane, job, job.attempts - 1, offer, due_at, needs, wait + duration, is_urgent),

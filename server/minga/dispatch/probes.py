@@ -1,4 +1,4 @@
-"""Tries a few jobs of a batch that no host can take, since its needs may be far overstated."""
+"""Tries a few jobs of a batch that no host can take, since its needs may be overstated."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -19,7 +19,7 @@ _UNTRIED = text("""
     SELECT lane.id, lane.terms, batch.name, (SELECT fleet FROM apps WHERE id = batch.app_id)
     FROM lanes lane CROSS JOIN LATERAL (
         SELECT * FROM batches WHERE id = lane.batch_id AND greatest(begun_at, probed_at) < :before
-            AND failed = 0 OFFSET 0
+        OFFSET 0
     ) batch WHERE is_open AND home_id IS NULL ORDER BY lane.id
 """)
 _IS_PROBING = text("""
@@ -46,9 +46,12 @@ _MOVE = text(f"""
 
 def probe_for(lane: Lane, fleet: Sequence[Devices]) -> tuple[float, ...]:
     """The time, memory and disk, as multiples, that the larger half of the hosts would meet."""
-    is_known = lane.scale.memory > 1 or lane.terms.host or lane.terms.volunteer or lane.terms.team
-    if is_known or not fleet or any(each.can_run(lane.needs) for each in fleet):
+    is_placed = lane.terms.host or lane.terms.volunteer or lane.terms.team
+    if is_placed or not fleet or any(each.can_run(lane.needs) for each in fleet):
         return ()
+    if any(each.can_run(lane.declared) for each in fleet):
+        # What was learned may be wrong, and only new results can put it right.
+        return 1, 1, 1
     needs, middle = lane.declared, len(fleet) // 2
     pace = sorted((each.wall_pace for each in fleet), reverse=True)[(len(fleet) - 1) // 2]
     memory, disk = (sorted(column)[middle] for column in zip(*(d[-2:] for d in fleet), strict=True))

@@ -127,7 +127,7 @@ def _task_row(host: Host, placement: Placement) -> tuple[object, ...]:
     return (
         job.id, attempt, host.id, host.volunteer_id, offer.version.id, use.cpus, use.gpus,
         use.peak_flops, needs.flops * offer.pace, host_class, is_alone, offer.hardware,
-        offer.gpu_model, host.network, turnaround, use.flops, offer.core_flops,
+        offer.gpu_model, host.network, min(turnaround, 1e9), use.flops, offer.core_flops,
         placement.memory_bound, placement.disk_bound, deadline_at,
     )  # fmt: skip
 

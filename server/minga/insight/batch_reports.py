@@ -6,7 +6,7 @@ from minga.db.engine import Connection
 from minga.insight.estimates import Evidence
 from minga.insight.routing import BUSY_CPU, Comparison
 from minga.insight.store import read_polls
-from minga.jobs.lanes import Scale
+from minga.jobs.lanes import Needs, Scale
 from minga.jobs.report_views import Efficiency, EfficiencyReport, Estimates, GpuDay, MemoryUse
 
 DAYS_SHOWN = 90
@@ -52,9 +52,8 @@ _MEMORY = text(f"""
     FROM tallies {_NAMED} WHERE {_IS_ASKED_FOR} GROUP BY apps.id, batches.id ORDER BY batches.id
 """)
 _ESTIMATES = text(f"""
-    SELECT apps.name AS app, batches.name AS batch, scale, evidence,
-        (SELECT COALESCE(sum(valid), 0) FROM tallies WHERE batch_id = batches.id) AS tasks
-    FROM estimates {_NAMED} WHERE {_IS_ASKED_FOR} ORDER BY batches.id
+    SELECT apps.name AS app, batches.name AS batch, scale, evidence, declared
+    FROM estimates {_NAMED} WHERE {_IS_ASKED_FOR} ORDER BY batches.id, declared
 """)
 
 Asked = dict[str, int | None]
@@ -88,8 +87,15 @@ async def memory_report(connection: Connection, asked: Asked) -> list[MemoryUse]
 async def estimates_report(connection: Connection, asked: Asked) -> list[Estimates]:
     found = []
     for row in await connection.execute(_ESTIMATES, asked):
-        voices = read_polls(Evidence, row.evidence).deadline_used.voices
+        times = read_polls(Evidence, row.evidence).deadline_used
         found.append(
-            Estimates(**row._asdict(), **Scale(*row.scale)._asdict(), volunteers=len(voices))
+            Estimates(
+                app=row.app,
+                batch=row.batch,
+                declared=Needs(*row.declared)._asdict(),
+                tasks=times.samples,
+                volunteers=len(times.voices),
+                **Scale(*row.scale)._asdict(),
+            )
         )
     return found

@@ -1,4 +1,4 @@
-"""Learns what a batch's jobs need, as multiples of what was declared.
+"""Learns what a batch's jobs of about one size need, as multiples of what was declared.
 
 Time is measured against hosts' benchmarks, never against a speed that was learned from these same
 estimates. So neither can drift.
@@ -11,13 +11,14 @@ from math import ceil, log2
 from minga.db.states import TaskState
 from minga.insight.outcomes import Limit, Outcome
 from minga.insight.polls import Poll
-from minga.jobs.lanes import DISK_GROWTH, Needs, Scale
+from minga.jobs.lanes import Needs, Scale
 from minga.units import DAY, MB
 
 MARGIN = 1.1
 DISK_HEADROOM = 4
 """Clients sample disk seldom, so a reported peak may be far below the true one."""
 TASKS_IN_A_DEADLINE = 3
+DISK_GROWTH = 8
 DEADLINE_GROWTH, MAX_DEADLINE_GROWTH = 4, 16
 _CREDIBLE_SHORTAGE = 32
 _WORTH_TELLING = 0.03
@@ -66,6 +67,7 @@ class Evidence:
         """What is not known yet stays as it was."""
         cpu, gpu = (p.typical() if p.is_usable else None for p in (self.cpu_time, self.gpu_time))
         memory, disk, exceeded = map(_need, (self.memory, self.disk, self.disk_exceeded))
+        too_little = MARGIN * _need(self.memory_exceeded)
         limit = max(before.disk_limit, DISK_HEADROOM * disk, DISK_GROWTH * exceeded)
         deadline = before.deadline
         if self.deadline_used.is_settled:
@@ -74,7 +76,7 @@ class Evidence:
         return Scale(
             cpu_time=cpu or gpu or before.cpu_time,
             gpu_time=gpu or cpu or before.gpu_time,
-            memory=MARGIN * memory or max(before.memory, MARGIN * _need(self.memory_exceeded)),
+            memory=min(MARGIN * memory or max(before.memory, too_little), max_growth),
             disk=min(MARGIN * disk or max(before.disk, exceeded), max_growth),
             deadline=min(deadline, max_growth, _LONGEST_DEADLINE / declared.deadline),
             disk_limit=min(limit, max_growth),
@@ -111,7 +113,7 @@ def is_credible_shortage(host_memory: float, usual_need: float | None) -> bool:
 def growth_after(
     outgrown: Iterable[tuple[Limit, float, float]], declared: Needs, max_growth: float
 ) -> tuple[float, ...]:
-    """The least memory, disk limit and deadline of a job's next task, as multiples.
+    """The least memory, disk, disk limit and deadline of a job's next task, as multiples.
 
     Each task gives the limit that it met, its disk bound and its host's memory.
     """
@@ -123,7 +125,7 @@ def growth_after(
             disk = max(disk, min(_rounded_up(DISK_GROWTH * disk_bound / declared.disk), max_growth))
         else:
             deadline = min(DEADLINE_GROWTH * max(1, deadline), max_growth)
-    return (memory, disk, deadline) if memory or disk or deadline else ()
+    return memory, disk / DISK_GROWTH, disk, deadline
 
 
 def _rounded_up(factor: float) -> float:

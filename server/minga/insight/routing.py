@@ -7,6 +7,7 @@ much sooner a host's card finishes a job than one of its cores would.
 from dataclasses import dataclass, field
 from typing import Literal
 
+from minga.db.states import TaskState
 from minga.insight.outcomes import Outcome
 from minga.insight.polls import Poll
 
@@ -25,6 +26,8 @@ class Comparison:
     """Both are what the host's cores could have done meanwhile, for each declared FLOP."""
     cpu_share: Poll = field(default_factory=Poll)
     """Of GPU tasks: CPU time over elapsed time."""
+    confirmed: Poll = field(default_factory=Poll)
+    """Counts the valid GPU tasks."""
 
     def add(self, task: Outcome) -> None:
         if not task.seconds:
@@ -36,6 +39,8 @@ class Comparison:
         samples = [(self.on_gpu if task.gpus else self.on_cpu, work)]
         if task.gpus and share is not None:
             samples.append((self.cpu_share, share))
+        if task.gpus and task.state == TaskState.VALID:
+            samples.append((self.confirmed, 1))
         for poll, sample in samples:
             poll.add(task.volunteer_id, sample, is_trusted=task.is_trusted)
 
@@ -55,4 +60,7 @@ class Comparison:
             return "gpu"
         if (speed_up := self.speed_up) is None:
             return None
-        return "gpu" if speed_up >= MIN_SPEED_UP else "cpu"
+        if speed_up >= MIN_SPEED_UP:
+            return "gpu"
+        # No more GPU tasks would come to put a false verdict right.
+        return "cpu" if self.on_gpu.is_settled or self.confirmed.is_usable else None

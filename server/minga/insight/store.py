@@ -24,32 +24,38 @@ Polls = TypeVar("Polls", Evidence, Comparison)
 
 @dataclass(slots=True)
 class Lesson:
-    """The tasks of one batch and label."""
+    """The tasks of one batch, bucket and label."""
 
     app_id: int
     batch_id: int
+    bucket: str
     label: str
     max_growth: float
     tasks: list[Outcome]
 
 
-_WANTED = Rows("wanted", "app_id integer, batch_id integer, label text, bucket text")
+_WANTED = Rows("wanted", "app_id integer, batch_id integer, bucket text, label text")
 _LOAD = text(f"""
     SELECT own.evidence, own.scale, (
             SELECT scale FROM estimates WHERE app_id = wanted.app_id AND bucket = wanted.bucket
-                AND cardinality(scale) > 0
+                AND is_proven
             ORDER BY batch_id DESC LIMIT 1
-        ), route.evidence, route.verdict, app.versions_changed_at, wanted.batch_id, wanted.label
+        ), route.evidence, route.verdict, app.versions_changed_at, wanted.batch_id, wanted.bucket,
+        wanted.label
     FROM {_WANTED}
     CROSS JOIN LATERAL (SELECT versions_changed_at FROM apps WHERE id = wanted.app_id LIMIT 1) app
-    LEFT JOIN LATERAL (SELECT * FROM estimates WHERE batch_id = wanted.batch_id LIMIT 1) own ON true
+    LEFT JOIN LATERAL (
+        SELECT * FROM estimates WHERE batch_id = wanted.batch_id AND bucket = wanted.bucket LIMIT 1
+    ) own ON true
     LEFT JOIN LATERAL (
         SELECT * FROM routes WHERE app_id = wanted.app_id AND label = wanted.label
             AND since = app.versions_changed_at LIMIT 1
     ) route ON true
 """)
 _ESTIMATES = Rows(
-    "estimate", "batch_id integer, app_id integer, bucket text, scale text, polls text"
+    "estimate",
+    """batch_id integer, bucket text, app_id integer, declared text, is_proven boolean, scale text,
+    evidence text""",
 )
 _ROUTES = Rows(
     "route", "app_id integer, label text, verdict text, evidence text, since timestamptz"
@@ -59,9 +65,10 @@ _SAVE = text(f"""
         INSERT INTO routes SELECT * FROM {_ROUTES}
         ON CONFLICT (app_id, label) DO UPDATE SET {_ROUTES.from_excluded()}
     )
-    INSERT INTO estimates
-    SELECT batch_id, app_id, bucket, CAST(scale AS float8[]), polls FROM {_ESTIMATES}
-    ON CONFLICT (batch_id) DO UPDATE SET scale = excluded.scale, evidence = excluded.evidence
+    INSERT INTO estimates ({_ESTIMATES.columns})
+    SELECT batch_id, bucket, app_id, CAST(declared AS float8[]), is_proven, CAST(scale AS float8[]),
+        evidence
+    FROM {_ESTIMATES} ON CONFLICT (batch_id, bucket) DO UPDATE SET {_ESTIMATES.from_excluded()}
 """)
 
 
@@ -72,17 +79,17 @@ def read_polls(kind: type[Polls], stored: str | None) -> Polls:
 
 async def learn(
     connection: Connection, lessons: Sequence[Lesson], now: datetime
-) -> dict[int, Evidence]:
-    """Return each batch's evidence, with these tasks in it."""
-    by_key = {(lesson.batch_id, lesson.label): lesson for lesson in lessons}
-    wanted = ((each.app_id, *key, each.tasks[0].declared.bucket()) for key, each in by_key.items())
-    evidence: dict[int, Evidence] = {}
+) -> dict[tuple[int, str], Evidence]:
+    """Return the evidence for each batch and bucket, with these tasks in it."""
+    by_key = {(each.batch_id, each.bucket, each.label): each for each in lessons}
+    wanted = _WANTED.bind((each.app_id, *key) for key, each in by_key.items())
+    evidence: dict[tuple[int, str], Evidence] = {}
     comparisons: dict[tuple[int, str], Comparison] = {}
     estimates, routes, is_news = {}, {}, False
-    for row in await connection.execute(_LOAD, _WANTED.bind(wanted)):
-        stored, own, inherited, compared, verdict, changed_at, *key = row
-        lesson = by_key[key[0], key[1]]
-        polls = evidence.setdefault(lesson.batch_id, read_polls(Evidence, stored))
+    for row in await connection.execute(_LOAD, wanted):
+        stored, own, inherited, compared, verdict, changed_at, batch_id, bucket, label = row
+        lesson = by_key[batch_id, bucket, label]
+        polls = evidence.setdefault((batch_id, bucket), read_polls(Evidence, stored))
         route = lesson.app_id, lesson.label
         comparison = comparisons.setdefault(route, read_polls(Comparison, compared))
         for task in lesson.tasks:
@@ -95,15 +102,19 @@ async def learn(
         old, declared = Scale(*own or inherited or ()), lesson.tasks[0].declared
         new = polls.scale(old, declared, lesson.max_growth)
         scale = array_text(map(float, new)) if has_moved(old, new) else array_text(own or ())
-        estimates[lesson.batch_id] = lesson.app_id, declared.bucket(), scale, _json(polls)
+        is_proven = polls.deadline_used.is_usable and scale != "{}"
+        facts = lesson.app_id, array_text(declared), is_proven, scale, _json(polls)
+        estimates[batch_id, bucket] = facts
         routes[route] = comparison.verdict, _json(comparison), changed_at
         is_news |= has_moved(old, new) or comparison.verdict != verdict
     await connection.execute(
         _SAVE,
-        _ESTIMATES.bind((batch_id, *rest) for batch_id, rest in estimates.items())
+        _ESTIMATES.bind((*key, *rest) for key, rest in estimates.items())
         | _ROUTES.bind((*key, *rest) for key, rest in routes.items()),
     )
-    await add_to_tallies(connection, [(*key, each.tasks) for key, each in by_key.items()], now)
+    await add_to_tallies(
+        connection, [(each.batch_id, each.label, each.tasks) for each in lessons], now
+    )
     if is_news:
         await announce_change(connection)
     return evidence

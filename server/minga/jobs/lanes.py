@@ -59,10 +59,10 @@ class Scale(NamedTuple):
             time, memory, disk = terms.probe
             scale = Scale._make([*map(min, scale, (time, time, memory, disk)), *scale[4:]])
         if terms.growth:
-            memory, disk_limit, deadline = terms.growth
+            memory, disk, disk_limit, deadline = terms.growth
             scale = scale._replace(
                 memory=max(scale.memory, memory),
-                disk=max(scale.disk, disk_limit / DISK_GROWTH),
+                disk=max(scale.disk, disk),
                 disk_limit=max(scale.disk_limit, disk_limit),
                 deadline=max(scale.deadline, deadline),
             )
@@ -71,7 +71,6 @@ class Scale(NamedTuple):
 
 
 AS_DECLARED = Scale()
-DISK_GROWTH = 8
 _SCALED_BY = {
     "flops": ("cpu_time", "gpu_time"),
     "memory": ("memory",),
@@ -132,7 +131,7 @@ class Terms(NamedTuple):
     is_duplicate: bool = False
     """Its jobs have a late task, and nothing is gained unless the next one is quick."""
     growth: tuple[float, ...] = ()
-    """The least memory, disk limit and deadline, as multiples, after a task that outgrew them."""
+    """The least memory, disk, disk limit and deadline, as multiples, after a task outgrew one."""
     probe: tuple[float, ...] = ()
     """The time, memory and disk, as multiples, with which to try jobs that fit no host."""
     is_cpu_bound: bool = False
@@ -244,11 +243,13 @@ class Lane:
     cpu_needs: Needs = field(init=False)
     gpu_needs: Needs = field(init=False)
     needs: Needs = field(init=False)
-    """On whichever resource is easier."""
+    """On whichever resource is easier, and without a doubtful rise in time."""
     bucket: str = field(init=False)
 
     def __post_init__(self) -> None:
         self.cpu_needs = self.scale.apply(self.declared, on_gpu=False)
         self.gpu_needs = self.scale.apply(self.declared, on_gpu=True)
         self.needs = self.cpu_needs.easiest(self.gpu_needs)
+        if self.scale.is_doubtful and self.needs.flops > self.declared.flops:
+            self.needs = self.needs._replace(flops=self.declared.flops)
         self.bucket = self.needs.bucket()

@@ -113,10 +113,12 @@ def versions(report: list[views.VersionChange]) -> Table:
 
 
 def estimates(report: list[views.Estimates]) -> Table:
-    header = "batch|evidence|CPU time|GPU time|memory|disk|disk limit|deadline"
+    header = "batch|declared|evidence|CPU time|GPU time|memory|disk|disk limit|deadline"
     rows = [
         [
             each.batch,
+            f"{each.declared['flops']:.2g} FLOPs, {_size(each.declared['memory'])}, "
+            + _size(each.declared["disk"]),
             f"{counted(each.tasks, 'task')}, {counted(each.volunteers, 'volunteer')}",
             *map(_times, (each.cpu_time, each.gpu_time, each.memory, each.disk)),
             *map(_times, (each.disk_limit, each.deadline)),

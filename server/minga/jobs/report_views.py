@@ -129,10 +129,11 @@ class VersionChange(View):
 
 
 class Estimates(View):
-    """As multiples of what was declared."""
+    """As multiples of what was declared, for a batch's jobs of about one size."""
 
     app: str
     batch: str
+    declared: dict[str, float]
     tasks: int
     volunteers: int
     cpu_time: float

@@ -51,6 +51,7 @@ _NARROWED = text(f"""
     ) FROM {_NARROWINGS}
 """)
 
+# A batch that CPUs leave waiting goes on trial again.
 _COLUMNS = """
     lane.id, home.id, batch.id, batch.app_id, batch.owner_id, batch.weight,
     (SELECT weight FROM volunteers WHERE id = batch.owner_id),
@@ -58,11 +59,13 @@ _COLUMNS = """
     batch.quorum, batch.optional_outputs, home.flops, home.memory, home.disk, home.deadline,
     batch.terms, home.terms, CASE WHEN lane.home_id IS NULL THEN '{}' ELSE lane.terms END,
     date_part('epoch', batch.begun_at), total - done - failed - cancelled,
-    (SELECT scale FROM estimates WHERE batch_id = batch.id),
+    (SELECT scale FROM estimates WHERE batch_id = batch.id AND bucket = home.bucket),
     (SELECT scale FROM estimates WHERE app_id = batch.app_id AND bucket = home.bucket
-        AND cardinality(scale) > 0 ORDER BY batch_id DESC LIMIT 1),
+        AND is_proven ORDER BY batch_id DESC LIMIT 1),
     app.label, (
-        SELECT verdict FROM routes
+        SELECT CASE WHEN verdict = 'cpu' AND now() - greatest(batch.begun_at, (
+            SELECT ended_at FROM jobs WHERE batch_id = batch.id AND end_rank = batch.last_rank
+        )) > make_interval(secs => app.patience) THEN NULL ELSE verdict END FROM routes
         WHERE app_id = batch.app_id AND label = app.label AND since = app.versions_changed_at
     ), date_part('epoch', app.versions_changed_at)
 """
@@ -77,7 +80,9 @@ _TABLES = f"""
     CROSS JOIN LATERAL (SELECT * FROM lanes WHERE id = COALESCE(lane.home_id, lane.id) LIMIT 1) home
     CROSS JOIN LATERAL (SELECT * FROM batches WHERE id = lane.batch_id LIMIT 1) batch
     CROSS JOIN LATERAL (
-        SELECT {_LABEL} AS label, versions_changed_at FROM apps WHERE id = batch.app_id LIMIT 1
+        SELECT {_LABEL} AS label, versions_changed_at,
+            CAST(manifest ->> 'release_after' AS float8) AS patience
+        FROM apps WHERE id = batch.app_id LIMIT 1
     ) app
 """
 _WAITING = f"""

@@ -14,7 +14,14 @@ from minga.insight.estimates import is_credible_shortage, may_grow
 from minga.insight.outcomes import Limit, limit_met
 from minga.jobs.lanes import Needs, Terms, terms_in_force
 from minga.results.distrust import Distrust, Recall
-from minga.results.lifecycle import BLAMED, ERRORS, MAX_ATTEMPTS, Job, Task
+from minga.results.lifecycle import (
+    BLAMED,
+    ERRORS,
+    MAX_ATTEMPTS,
+    MAX_TRIES_FOR_EACH_VOLUNTEER,
+    Job,
+    Task,
+)
 
 
 class JobRow(NamedTuple):
@@ -32,6 +39,9 @@ class JobRow(NamedTuple):
     takes_any_host: bool
     credit: float | None
     terms: str
+    bucket: str
+    memory_scale: float | None
+    """If it has been learned."""
 
     @property
     def declared(self) -> Needs:
@@ -100,8 +110,6 @@ class Rules:
     is_broadcast: bool
     batch: str
     terms: str
-    memory_scale: float | None
-    """If it has been learned."""
     required: set[int]
     ignored: set[int]
     """Positions among the outputs, as are the required."""
@@ -128,12 +136,14 @@ class Case:
 
 
 _LOCK_JOBS = text(f"""
-    SELECT {", ".join(JobRow._fields[:-1])}, (SELECT terms FROM lanes WHERE id = lane_id)
-    FROM jobs WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE
+    SELECT {", ".join(JobRow._fields[:-3])}, lane.terms, lane.bucket, (
+        SELECT NULLIF(scale[3], 1) FROM estimates
+        WHERE batch_id = job.batch_id AND bucket = lane.bucket
+    ) FROM (SELECT * FROM jobs WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE) job,
+        LATERAL (SELECT terms, bucket FROM lanes WHERE id = lane_id LIMIT 1) lane
 """)
 _BATCHES = text("""
     SELECT id, app_id, quorum, outputs, optional_outputs, is_broadcast, name, terms,
-        (SELECT NULLIF(scale[3], 1) FROM estimates WHERE batch_id = id) AS memory_scale,
         (SELECT CAST(manifest AS text) FROM apps WHERE id = app_id) AS manifest
     FROM batches WHERE id = ANY(:ids)
 """)
@@ -187,7 +197,7 @@ async def lock_cases(connection: Connection, job_ids: Collection[int]) -> list[C
         manifest, named = read_manifest(batch.manifest), list(enumerate(batch.outputs))
         by_batch[batch.id] = Rules(
             *(batch.app_id, manifest, batch.quorum, batch.outputs, batch.is_broadcast),
-            *(batch.name, batch.terms, batch.memory_scale),
+            *(batch.name, batch.terms),
             required={place for place, name in named if name not in batch.optional_outputs},
             ignored={place for place, name in named if name in manifest.validator.ignore},
         )
@@ -259,11 +269,14 @@ def _may_grow(row: TaskRow, limit: Limit, case: Case) -> bool:
     if rules.is_broadcast or limit.value in case.terms.exact:
         return False
     if limit is Limit.MEMORY:
-        usual = rules.memory_scale and rules.memory_scale * job.memory
+        usual = job.memory_scale and job.memory_scale * job.memory
         if job.takes_any_host or not is_credible_shortage(row.host_memory or 0, usual):
             return False
-    earlier = sum(each.limit is limit for each in case.rows[:-1] if each.attempt >= job.run_from)
-    return may_grow(limit, job.declared, row.disk_bound, earlier, rules.manifest.max_growth)
+    earlier = [t for t in case.rows[:-1] if t.limit is limit and t.attempt >= job.run_from]
+    own = sum(task.volunteer_id == row.volunteer_id for task in earlier)
+    if own >= MAX_TRIES_FOR_EACH_VOLUNTEER and not row.is_trusted:
+        return False
+    return may_grow(limit, job.declared, row.disk_bound, len(earlier), rules.manifest.max_growth)
 
 
 def _answer(task: TaskRow, rules: Rules) -> Hashable | None:

@@ -12,7 +12,7 @@ _RELEASE = text("""
         SELECT job.id, waiting.attempts, lane.wants_reliable
         FROM (
             SELECT id, CAST(terms AS jsonb) -> 'needs_reliable' IS NOT NULL
-                OR COALESCE(CAST(terms AS jsonb) -> 'growth' -> 0 > '0', false) AS wants_reliable,
+                OR CAST(terms AS jsonb) @? '$.growth[0, 1] ? (@ > 0)' AS wants_reliable,
                 CAST(terms AS jsonb) ?| '{committed_version,host_class}' AS is_committed, (
                 SELECT (SELECT CAST(manifest ->> 'release_after' AS float8)
                     FROM apps WHERE id = app_id)

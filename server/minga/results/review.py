@@ -158,22 +158,26 @@ async def review(
         await announce_lanes(connection, {row[1] for row in rows}, only_retries=True)
     if changes.lessons:
         await acquire(connection, Lock.CREDIT)
-        _size(changes.awards, await learn(connection, list(changes.lessons.values()), now))
+        evidence = await learn(connection, list(changes.lessons.values()), now)
+        _size(changes.awards, started, evidence)
     if changes.ended or changes.awards or changes.failures:
         await settle(connection, changes.awards, changes.failures, base_quota, now)
     if changes.ended:
         await end_jobs(connection, changes.ended, now)
 
 
-def _size(awards: Sequence[Award], evidence: dict[int, Evidence]) -> None:
+def _size(
+    awards: Sequence[Award], cases: dict[int, Case], evidence: dict[tuple[int, str], Evidence]
+) -> None:
     sizes = {
-        (batch_id, on_gpu): polls.size(on_gpu=on_gpu)
-        for batch_id, polls in evidence.items()
+        (*key, on_gpu): polls.size(on_gpu=on_gpu)
+        for key, polls in evidence.items()
         for on_gpu in (False, True)
     }
     for award in awards:
         for work in award.tasks:
-            work.effort.size = award.flops * (sizes[award.batch_id, work.effort.gpus > 0] or 1)
+            size = sizes[award.batch_id, cases[work.key.job_id].row.bucket, work.effort.gpus > 0]
+            work.effort.size = award.flops * (size or 1)
 
 
 async def _queue_rows(

@@ -6,10 +6,10 @@ from typing import Protocol
 
 from minga.errors import MingaError
 from minga.jobs.views import Forecast
-from minga.simulation.fleet import Fleet, Server
+from minga.simulation.fleet import MAX_BUFFER, Fleet, Server
 from minga.units import DAY, HOUR
 
-WARM_UP_JOBS = 2
+WARM_UP_JOBS = 5
 """For each host."""
 GIVE_UP_AFTER = 60 * DAY
 SIZE_SPREAD = 0.25
@@ -57,8 +57,11 @@ def run_batch(fleet: Fleet, server: BatchServer, jobs: int, flops: float, seed: 
         fleet.run(server, lambda: fleet.now >= end)
 
     rest(DAY)
+    # With buffers, the first hosts to call would take it all.
+    fleet.set_buffers(0)
     server.submit(sizes(WARM_UP_JOBS * len(fleet.computers)), fleet.now)
     until(0)
+    fleet.set_buffers(MAX_BUFFER)
     rest(DAY + chance.uniform(0, HOUR))
 
     fleet.choose_those_to_vanish()

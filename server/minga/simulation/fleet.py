@@ -54,6 +54,7 @@ class Computer:
     benchmark: float
     on_frac: float
     chance: Random
+    buffer: float = MAX_BUFFER
     is_on: bool = True
     will_vanish: bool = False
     is_gone: bool = False
@@ -81,7 +82,7 @@ class Computer:
     @property
     def shortfall(self) -> float:
         """Core-seconds on the clock."""
-        return max(0, MAX_BUFFER * self.cores - self._left() / self.on_frac)
+        return max(0, self.buffer * self.cores - self._left() / self.on_frac)
 
     def _left(self) -> float:
         return sum(task.flops / self.flops - task.spent for task in self.tasks)
@@ -122,6 +123,10 @@ class Fleet:
             self._plan_switch(computer)
             self._sleep(computer)
 
+    def set_buffers(self, seconds: float) -> None:
+        for computer in self.computers:
+            computer.buffer = seconds
+
     def choose_those_to_vanish(self) -> None:
         for computer in self.computers:
             computer.will_vanish = self._chance.random() < self._conditions.vanishing
@@ -161,7 +166,7 @@ class Fleet:
             self._plan_switch(computer)
         if computer.is_on:
             is_called_back = 0 < computer.call_at <= self.now
-            is_low = computer.buffered < MIN_BUFFER
+            is_low = computer.idle_cores > 0 or computer.buffered < min(MIN_BUFFER, computer.buffer)
             wants = is_low and (is_called_back or self.now >= computer.fetch_after)
             if wants or is_called_back or (computer.finished and computer.report_at <= self.now):
                 self._call(computer, server, wants=wants)
@@ -209,7 +214,9 @@ class Fleet:
         if computer.is_on:
             running = computer.tasks[: computer.cores]
             moments += [self.now + task.ends_after - task.spent for task in running]
-            runs_low_in = (computer.buffered - MIN_BUFFER) * computer.on_frac + 1
+            runs_low_in = (
+                computer.buffered - min(MIN_BUFFER, computer.buffer)
+            ) * computer.on_frac + 1
             moments.append(max(computer.fetch_after, self.now + max(1, runs_low_in)))
             moments += [computer.report_at] * bool(computer.finished)
             moments += [computer.call_at] * bool(computer.call_at)
