@@ -128,6 +128,9 @@ def test_absent_peaks_change_nothing_and_a_like_batch_starts_from_what_was_learn
     reply = laptop.call(cpu=2)
     assert sorted(sent_with(reply, "rsc_fpops_est")) == pytest.approx([4e11, 1e15])
     assert sent_with(reply, "rsc_memory_bound") == [200 * MB] * 2
+    run_round(server, [laptop], taking(100))
+    [like] = server.project.estimates("like")
+    assert (like.cpu_time, like.gpu_time) == (pytest.approx(0.04), 1)
 
 
 def test_jobs_that_really_need_more_than_any_host_has_are_probed_once_and_then_wait(server):
@@ -248,3 +251,12 @@ def test_absurd_times_break_no_call_and_no_review(start_server, seconds):
     run_round(server, [honest], taking(1000), tasks=12)
     assert len(honest.call(cpu=5).tasks) == 5
     assert server.run("alarms", "fleet") == [0, 3] and server.project.time_report().apps
+
+
+def test_no_job_waits_for_a_larger_host_than_there_is(server):
+    server.submit(hurry=False)
+    liar, honest = server.client(), server.client()
+    run_round(server, [liar], taking(5, exit_status=198))
+    assert not honest.call(cpu=1).tasks
+    server.run("fleet", "release", "credit")
+    assert honest.call(cpu=1).tasks

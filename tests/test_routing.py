@@ -77,7 +77,7 @@ def test_of_two_busy_waiting_batches_the_one_that_gains_nothing_moves_to_cpus(se
     assert (suited.gpu_use, suited.gpu_use_is) == (pytest.approx(0.97), "measured")
     assert (bound.gpu_use < 0.2, bound.gpu_use_is, bound.gpu_tasks_cpu_use) == (True, "inferred", 1)
     assert 0 < server.project.efficiency_report().days[0].cpu_bound_share < 1
-    assert "CPUs only" in Commands(server.folder.root)("report", "efficiency")
+    assert "1.1x" in Commands(server.folder.root)("report", "efficiency")
 
     server.project.batch("suited").cancel(), server.project.batch("bound").cancel()
     later = server.submit(5, "later", label="bound")

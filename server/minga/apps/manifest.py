@@ -23,7 +23,6 @@ from minga.apps.fields import (
 )
 from minga.apps.hook_settings import Delivery, Generator, Validator
 from minga.protocol.command_line import PASS_THROUGH, Oddness
-from minga.protocol.resources import Resource
 from minga.settings import InProgressLimits
 from minga.units import DAY, GB, HOUR, MB, split_list
 
@@ -51,7 +50,9 @@ class Placement(Strict):
     host: Id | None = None
     volunteer: Id | None = None
     team: str | None = Field(None, max_length=100, pattern=r"^[^\x00]+$")
-    resource: Resource | Literal["gpu", "auto"] | None = None
+    resource: Literal["auto", "cpu", "gpu", "nvidia", "amd", "intel", "apple", "other"] | None = (
+        None
+    )
     version: VersionNumber | None = None
     cpus: float | None = Field(None, ge=0.01, le=4096)
     gpus: float | None = Field(None, ge=0, le=64)

@@ -14,6 +14,10 @@ from minga.units import show_duration, show_flops, show_size
 commands = typer.Typer(help="Sum up computing, what was learned, and credit.", no_args_is_help=True)
 
 
+def _percent(text: str | float) -> float:
+    return float(str(text).removesuffix("%"))
+
+
 def _print(table: Table, if_empty: str = "No task has been judged yet.") -> None:
     if table.rows:
         print_table(table.header, table.rows, table.depths)
@@ -24,7 +28,7 @@ def _print(table: Table, if_empty: str = "No task has been judged yet.") -> None
 @commands.command()
 def time(
     threshold: Annotated[
-        float, typer.Option(min=0, max=100, help="In percent of any one host's time.")
+        float, typer.Option(parser=_percent, metavar="PERCENT", help="Of any one host's time.")
     ] = 0.1,
     as_json: Json = False,
 ) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from minga.cli.output import Json, print_json, print_table, settings_from
+from minga.errors import MingaError
 from minga.units import show_duration
 
 commands = typer.Typer()
@@ -32,6 +33,8 @@ def simulate(
     from minga.simulation.fleet import Conditions
     from minga.simulation.policies import compare
 
+    if plot and plot.suffix.lower() != ".svg":
+        raise MingaError(f"the plot is SVG; name it {plot.with_suffix('.svg')}")
     conditions = Conditions(hosts, speed_spread, vanishing / 100, errors / 100, seed)
     outcomes = compare(app, settings_from(changes or []), jobs, conditions)
     if plot:

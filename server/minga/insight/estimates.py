@@ -68,14 +68,14 @@ class Evidence:
         cpu, gpu = (p.typical() if p.is_usable else None for p in (self.cpu_time, self.gpu_time))
         memory, disk, exceeded = map(_need, (self.memory, self.disk, self.disk_exceeded))
         too_little = MARGIN * _need(self.memory_exceeded)
-        limit = max(before.disk_limit, DISK_HEADROOM * disk, DISK_GROWTH * exceeded)
+        limit = max(DISK_HEADROOM * disk or before.disk_limit, DISK_GROWTH * exceeded, 1)
         deadline = before.deadline
         if self.deadline_used.is_settled:
             deadline = max(1, TASKS_IN_A_DEADLINE * self.deadline_used.typical())
         times = [poll for poll in (self.cpu_time, self.gpu_time) if poll.is_usable]
         return Scale(
-            cpu_time=cpu or gpu or before.cpu_time,
-            gpu_time=gpu or cpu or before.gpu_time,
+            cpu_time=cpu or before.cpu_time,
+            gpu_time=gpu or before.gpu_time,
             memory=min(MARGIN * memory or max(before.memory, too_little), max_growth),
             disk=min(MARGIN * disk or max(before.disk, exceeded), max_growth),
             deadline=min(deadline, max_growth, _LONGEST_DEADLINE / declared.deadline),

@@ -101,7 +101,7 @@ async def learn(
 
         old, declared = Scale(*own or inherited or ()), lesson.tasks[0].declared
         new = polls.scale(old, declared, lesson.max_growth)
-        scale = array_text(map(float, new)) if has_moved(old, new) else array_text(own or ())
+        scale = array_text(map(float, new) if has_moved(old, new) else own or inherited or ())
         is_proven = polls.deadline_used.is_usable and scale != "{}"
         facts = lesson.app_id, array_text(declared), is_proven, scale, _json(polls)
         estimates[batch_id, bucket] = facts

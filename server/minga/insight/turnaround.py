@@ -9,7 +9,7 @@ _SLACK = HOUR / 2
 MAX_DELAY = 10
 _TIME_AWAY = 12 * HOUR
 """How long a host that is often off stays off."""
-LATE_FACTOR, LATE_GRACE = 1.5, 10 * MINUTE
+LATE_FACTOR, LATE_GRACE = 1.6, 10 * MINUTE
 
 
 def cautious_turnaround(usual: float, share_of_time: float, delay: float) -> float:
@@ -29,4 +29,4 @@ def delay_of(predicted: float, taken: float | None) -> float:
 def is_late(age: float, predicted: float, quick: float) -> bool:
     """Whether a new task, which would take `quick` seconds, is likely to be back first."""
     is_overdue = age > LATE_FACTOR * predicted + LATE_GRACE
-    return quick < inf and (is_overdue or predicted - age > 3 * quick + LATE_GRACE)
+    return quick < inf and (is_overdue or predicted - age > 5 * quick + LATE_GRACE)

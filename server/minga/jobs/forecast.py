@@ -25,5 +25,5 @@ def forecast(jobs: JobCounts, recent: int, seconds: float, longest: float) -> Fo
     likely = (jobs.waiting + jobs.running) * each
     # The last jobs cannot share the fleet. By Little's law one takes `running * each`, and the
     # slowest take far longer.
-    tail = 2 * max(jobs.running * each, longest)
+    tail = max(2 * jobs.running * each, 3 * longest)
     return Forecast(soonest=likely / doubt, latest=likely * doubt + tail)

@@ -55,14 +55,14 @@ def time(report: views.TimeReport) -> Table:
 
 
 def efficiency(report: views.EfficiencyReport) -> Table:
-    header = "batch|label|CPU tasks|their CPU use|GPU tasks|their CPU use|speed-up|GPU use|goes to"
-    goes_to = {"cpu": "CPUs only", "gpu": "any", None: "any, on trial"}
+    header = "batch|label|CPU tasks|their CPU use|GPU tasks|their CPU use|speed-up|GPU use|verdict"
+    verdicts = {"cpu": "CPU-bound", "gpu": "suits GPUs", None: "on trial"}
     rows = [
         [
             *(each.batch, each.label, f"{each.cpu_tasks:,}", _percent(each.cpu_use)),
             *(f"{each.gpu_tasks:,}", _percent(each.gpu_tasks_cpu_use), _times(each.speed_up)),
             f"{_percent(each.gpu_use)} {each.gpu_use_is or ''}".strip(),
-            goes_to[each.verdict] if each.gpu_tasks or each.verdict else "-",
+            verdicts[each.verdict] if each.gpu_tasks or each.verdict else "-",
         ]
         for each in report.batches
     ]
@@ -120,7 +120,8 @@ def estimates(report: list[views.Estimates]) -> Table:
             f"{each.declared['flops']:.2g} FLOPs, {_size(each.declared['memory'])}, "
             + _size(each.declared["disk"]),
             f"{counted(each.tasks, 'task')}, {counted(each.volunteers, 'volunteer')}",
-            *map(_times, (each.cpu_time, each.gpu_time, each.memory, each.disk)),
+            *(_times(None if time == 1 else time) for time in (each.cpu_time, each.gpu_time)),
+            *map(_times, (each.memory, each.disk)),
             *map(_times, (each.disk_limit, each.deadline)),
         ]
         for each in report

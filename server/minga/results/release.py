@@ -7,18 +7,29 @@ from sqlalchemy import text
 from minga.db.engine import Connection
 
 # The demand for a reliable or larger host goes first, and the commitment after a second wait.
+# Nobody waits for a host larger than any in the survey.
 _RELEASE = text("""
     WITH stuck AS (
         SELECT job.id, waiting.attempts, lane.wants_reliable
         FROM (
-            SELECT id, CAST(terms AS jsonb) -> 'needs_reliable' IS NOT NULL
-                OR CAST(terms AS jsonb) @? '$.growth[0, 1] ? (@ > 0)' AS wants_reliable,
-                CAST(terms AS jsonb) ?| '{committed_version,host_class}' AS is_committed, (
-                SELECT (SELECT CAST(manifest ->> 'release_after' AS float8)
-                    FROM apps WHERE id = app_id)
-                FROM batches WHERE id = batch_id
-            ) AS patience
-            FROM lanes WHERE is_open AND home_id IS NOT NULL OFFSET 0
+            SELECT lane.id, terms ? 'needs_reliable' OR wants_larger AS wants_reliable,
+                terms ?| '{committed_version,host_class}' AS is_committed,
+                CASE WHEN wants_larger AND fleet <> '[]' AND NOT EXISTS (
+                    SELECT FROM jsonb_array_elements(fleet) devices
+                    WHERE CAST(devices -> 6 AS float8) >= memory * CAST(growth -> 0 AS float8)
+                        AND CAST(devices -> 7 AS float8) >= disk * CAST(growth -> 1 AS float8)
+                ) THEN 0 ELSE CAST(manifest ->> 'release_after' AS float8) END AS patience
+            FROM (
+                SELECT id, batch_id, home_id, CAST(terms AS jsonb) FROM lanes
+                WHERE is_open AND home_id IS NOT NULL OFFSET 0
+            ) lane, LATERAL (
+                SELECT terms -> 'growth', terms @? '$.growth[0, 1] ? (@ > 0)'
+            ) grown(growth, wants_larger), LATERAL (
+                SELECT memory, disk FROM lanes WHERE id = lane.home_id LIMIT 1
+            ) home, LATERAL (
+                SELECT fleet, manifest FROM apps
+                WHERE id = (SELECT app_id FROM batches WHERE id = lane.batch_id) LIMIT 1
+            ) app OFFSET 0
         ) lane
         CROSS JOIN LATERAL (
             SELECT job_id, attempts FROM queue WHERE lane_id = lane.id AND attempts > 0

@@ -25,6 +25,8 @@ from minga.sdk.transport import PATIENCE, PATIENCE_FOR_RESULTS, Transport, patie
 from minga.units import counted
 
 POLL_INTERVAL = 0.5
+SECOND_CHANCE = 3.0
+"""Jobs that have just failed are opened again within this, if their version is to blame."""
 
 
 @dataclass
@@ -115,6 +117,7 @@ class Batch:
             yield from (Job(job, page) for job in jobs)
 
     def _watch(self) -> Iterator[Status]:
+        failed_before = None
         while True:
             asked_at = time.monotonic()
             status = patiently(self.status, PATIENCE_FOR_RESULTS)
@@ -122,7 +125,10 @@ class Batch:
             pause = min(max(POLL_INTERVAL, 20 * (time.monotonic() - asked_at)), 5)
             yield status
             if status.jobs.ended == status.jobs.total:
-                return
+                if failed_before in (None, status.jobs.failed):
+                    return
+                pause = SECOND_CHANCE
+            failed_before = status.jobs.failed
             time.sleep(pause)
 
     def watch(self, *, progress: bool = True) -> Iterator[Status]:

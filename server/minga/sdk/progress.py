@@ -119,10 +119,12 @@ def _in_a_terminal() -> Iterator[Show]:
 
 
 def _in_a_log() -> Show:
-    last, next_at = "", 0.0
+    last, next_at, has_told_finish = "", 0.0, False
 
     def show(batch: BatchStatus, notes: list[str]) -> None:
-        nonlocal last, next_at
+        nonlocal last, next_at, has_told_finish
+        if batch.finish and not has_told_finish:
+            next_at, has_told_finish = 0, True
         line, has_ended = f"{batch.name}: {summary(batch)}", batch.jobs.ended == batch.jobs.total
         if line != last and (has_ended or time.monotonic() > next_at):
             last, next_at, notes = line, time.monotonic() + MINUTE, [line, *notes]

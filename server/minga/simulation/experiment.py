@@ -48,8 +48,8 @@ def run_batch(fleet: Fleet, server: BatchServer, jobs: int, flops: float, seed: 
         fleet.run(server, lambda: server.open_jobs <= left or fleet.now > give_up_at)
         if server.open_jobs > left:
             raise MingaError(
-                f"{server.open_jobs:,} jobs were still open after {GIVE_UP_AFTER // DAY} days; "
-                "try more hosts, or smaller jobs"
+                f"the jobs did not end in {GIVE_UP_AFTER // DAY} days; try more hosts, a lower "
+                "quorum, smaller jobs or a longer deadline"
             )
 
     def rest(seconds: float) -> None:

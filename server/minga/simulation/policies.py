@@ -45,7 +45,11 @@ def compare(
     if changes:
         policies[", ".join(f"{k}={v}" for k, v in changes.items())] = _policy(base, changes)
     flops, seed = policies["as it stands"][0].job.flops, conditions.seed
-    return {
-        name: run_batch(Fleet(conditions), VirtualProject(*policy, seed), jobs, flops, seed)
-        for name, policy in policies.items()
-    }
+    outcomes = {}
+    for name, policy in policies.items():
+        try:
+            server = VirtualProject(*policy, seed)
+            outcomes[name] = run_batch(Fleet(conditions), server, jobs, flops, seed)
+        except MingaError as error:
+            raise MingaError(f"{name}: {error}") from None
+    return outcomes

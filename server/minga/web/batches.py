@@ -41,7 +41,6 @@ from minga.web.services import Project
 MAX_JOB_LINE = 1 * MB
 _KEY = r"^[\w.:-]{1,128}$"
 _JOB_SCHEMA = job_line().json_schema()
-_JOB_SCHEMA["properties"]["resource"]["anyOf"][0] = _JOB_SCHEMA.pop("$defs")["Resource"]
 _JOB_LINES = {"content": {"application/jsonl": {"schema": _JOB_SCHEMA}}, "required": True}
 
 router = APIRouter()
