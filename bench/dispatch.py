@@ -111,6 +111,11 @@ def measure(args: argparse.Namespace) -> Report:
     with serving() as served:
         add_work(served, args.jobs)
         scratch, folder = served.scratch, served.folder
+        # A first turn lets the survey find the hosts, so that the batch has a horizon.
+        run_load(folder.settings.url, scratch / "minga.json", args)
+        subprocess.check_output(pinned(LOAD_CPU, "-m", "minga", "run", "fleet"), cwd=folder.root)
+        if args.peer:
+            run_load(args.peer, scratch / "peer.json", args)
         for name, setting in (
             ("minga", nullcontext()),
             ("minga_long_transaction", long_transaction(folder)),
