@@ -1,7 +1,8 @@
 """A model of the BOINC server with batch acceleration on, for Minga's virtual fleet.
 
 It is given its best: no cache to run dry, no limits, exact estimates of each host's speed, aborts
-of unneeded tasks, and idle hosts that call back as often as Minga's do.
+of unneeded tasks, and idle hosts that call back as often as Minga's do. Acceleration is on even
+if under a quarter of the hosts count as fast, where BOINC would turn it off.
 """
 
 from collections import defaultdict
@@ -15,7 +16,6 @@ from minga.units import HOUR
 
 NEARLY_DONE, FEW_LEFT = 0.85, 20
 SUCCESSES_FOR_A_MEDIAN, TIME_OUT_COUNTS_AS = 100, 10
-MIN_HOSTS, MIN_FAST_SHARE = 100, 0.25
 
 
 @dataclass(eq=False)
@@ -43,7 +43,6 @@ class BoincModel:
         self._turnarounds: list[list[tuple[int, float | None]]] = []
         self._batch_of: list[int] = []
         self._fast: set[int] = set()
-        self._is_accelerable = False
 
     def submit(self, sizes: list[float], now: float) -> None:
         self._batch = [Job(n, flops, self.quorum) for n, flops in enumerate(sizes, len(self._jobs))]
@@ -111,7 +110,7 @@ class BoincModel:
         if self.open_jobs and not now % self._period:
             usual = self._classify_hosts()
             is_near_end = self.open_jobs < max(FEW_LEFT, (1 - NEARLY_DONE) * len(self._batch))
-            if self._is_accelerable and is_near_end:
+            if self._fast and is_near_end:
                 self._accelerate(usual, now)
 
     def _classify_hosts(self) -> float:
@@ -123,8 +122,6 @@ class BoincModel:
             for host, time in batch if usual else ():
                 ratios[host].append(TIME_OUT_COUNTS_AS if time is None else time / usual)
         self._fast = {host for host, each in ratios.items() if fmean(each) < 1}
-        is_large = len(ratios) > MIN_HOSTS
-        self._is_accelerable = is_large and len(self._fast) > MIN_FAST_SHARE * len(ratios)
         return usual
 
     def _accelerate(self, usual: float, now: float) -> None:
