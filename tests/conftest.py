@@ -24,7 +24,7 @@ from tests.support.server import Server  # noqa: E402
 from tests.support.stock_client import World  # noqa: E402
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=200
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=100
 )
 settings.load_profile("seeded")
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from alembic import command
 
+from minga.db.engine import is_outage
 from minga.db.migrate import alembic_config
 from minga.db.tables import metadata
 from minga.settings import ProjectFolder
@@ -96,3 +97,8 @@ def test_a_failed_init_says_why_and_can_be_repeated(tmp_path):
     assert "boinccmd --project_attach http://127.0.0.1:8000/ 1_" in Commands(tmp_path)(*arguments)
     assert "holds a project already" in Commands(tmp_path).error(*arguments)
     assert Path(tmp_path / "project/keys/admin.token").exists()
+
+
+def test_a_connection_that_closes_while_it_is_set_up_is_an_outage():
+    assert is_outage(asyncpg.InterfaceError("connection is closed"))
+    assert not is_outage(asyncpg.InterfaceError("the server expects 2 arguments"))

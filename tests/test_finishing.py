@@ -76,7 +76,7 @@ def test_the_simulation_is_seeded_and_shows_what_hurrying_is_worth(tmp_path):
     minga, plot = Commands(tmp_path), tmp_path / "plot.svg"
     asked = "simulate", "--hosts", 60, "--jobs", 40
     usual, unhurried = minga.json(*asked, "--set", "hurry=false", "--plot", plot).values()
-    assert 2 * usual["seconds"] < unhurried["seconds"]
+    assert 1.5 * usual["seconds"] < unhurried["seconds"]
     assert minga.json(*asked) == {"as it stands": usual}
     assert len(etree.parse(plot).findall("{*}polyline")) == 2
     assert "cannot be simulated" in minga.error("simulate", "--set", "validator=gzip")

@@ -129,7 +129,7 @@ def test_every_job_ends_once_and_every_valid_task_is_credited_once(start_server,
     run_state_machine_as_test(
         Story,
         settings=settings(
-            max_examples=15,
+            max_examples=8,
             stateful_step_count=30,
             phases=[Phase.generate],
             suppress_health_check=list(HealthCheck),

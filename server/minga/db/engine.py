@@ -33,7 +33,13 @@ _LOOKUPS_ONLY = {
     "lock_timeout": "5s",
     "idle_in_transaction_session_timeout": "2min",
 }
-DATABASE_ERRORS = (exc.DBAPIError, exc.TimeoutError, asyncpg.PostgresError, OSError)
+DATABASE_ERRORS = (
+    exc.DBAPIError,
+    exc.TimeoutError,
+    asyncpg.PostgresError,
+    asyncpg.InterfaceError,
+    OSError,
+)
 _OUTAGE_STATES = ("08", "28", "3D", "53", "57")
 """SQLSTATE classes: connection, log-in, no such database, out of resources, shutting down."""
 
@@ -116,6 +122,9 @@ def is_outage(error: BaseException) -> bool:
     """Whether the fault lies with the database or the disk, not with one call or row."""
     if is_dead_connection(error):
         return True
+    if isinstance(error, asyncpg.InterfaceError):
+        # SQLAlchemy does not wrap this when the database dies while a connection is being set up.
+        return "connection is closed" in str(error)
     if isinstance(error, exc.DBAPIError):
         error = error.orig or error
     return isinstance(error, OSError | exc.TimeoutError) or str(
