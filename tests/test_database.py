@@ -5,6 +5,7 @@ import stat
 import subprocess
 from pathlib import Path
 
+import asyncpg
 from alembic import command
 
 from minga.db.engine import is_outage
