@@ -101,12 +101,14 @@ async def learn(
 
         old, declared = Scale(*own or inherited or ()), lesson.tasks[0].declared
         new = polls.scale(old, declared, lesson.max_growth)
-        scale = array_text(map(float, new) if has_moved(old, new) else own or inherited or ())
+        is_moved = has_moved(old, new)
+        scale = array_text(map(float, new) if is_moved else own or inherited or ())
         is_proven = polls.deadline_used.is_usable and scale != "{}"
         facts = lesson.app_id, array_text(declared), is_proven, scale, _json(polls)
         estimates[batch_id, bucket] = facts
-        routes[route] = comparison.verdict, _json(comparison), changed_at
-        is_news |= has_moved(old, new) or comparison.verdict != verdict
+        new_verdict = comparison.verdict
+        routes[route] = new_verdict, _json(comparison), changed_at
+        is_news |= is_moved or new_verdict != verdict
     await connection.execute(
         _SAVE,
         _ESTIMATES.bind((*key, *rest) for key, rest in estimates.items())

@@ -4,14 +4,13 @@ from datetime import datetime
 
 from sqlalchemy import text
 
-from minga.apps.store import note_new_versions
+from minga.apps.store import PROVEN_AFTER, note_new_versions
 from minga.db.engine import Engine
 from minga.db.events import announce_change
 from minga.db.locks import Lock, acquire
 from minga.insight.polls import ENOUGH_VOICES
 from minga.results.reopening import reopen
 
-PROVEN_AFTER = 100
 NEARLY_ALL = 0.8
 SHARE_OF_SURVEY = 0.04
 """So a large fleet takes more voices: 8, of 200."""
