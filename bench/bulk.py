@@ -30,6 +30,7 @@ from minga.units import GB, MB
 
 PLATFORM = "x86_64-pc-linux-gnu"
 MIN_JOBS_A_SECOND, MIN_FILES_A_SECOND = 54_000, 1000
+WAYS = ("command", "SDK")
 MAX_MEMORY = 250 * MB
 # A process starts with its parent's peak memory, so a small one goes between.
 MEASURING = """
@@ -38,12 +39,7 @@ started = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
-THROUGH_THE_SDK = """
-import sys
-from minga import Project
-jobs = ({"name": f"n{n}", "args": [n], "in": "shared"} for n in range(int(sys.argv[1])))
-Project().submit("load", jobs, "sdk")
-"""
+WITH_THE_SDK = "from pathlib import Path; from minga import Project; project = Project()"
 
 
 class Figure(NamedTuple):
@@ -64,6 +60,10 @@ def run(served: Served, *words: object) -> tuple[float, float]:
 
 def minga(served: Served, *words: object) -> tuple[float, float]:
     return run(served, "-m", "minga", *words)
+
+
+def sdk(served: Served, statement: str) -> tuple[float, float]:
+    return run(served, "-c", f"{WITH_THE_SDK}; {statement}")
 
 
 def web_peak(served: Served) -> float:
@@ -89,26 +89,31 @@ def many_jobs(served: Served, jobs: int, rate: float) -> Iterator[Figure]:
     with (served.scratch / "jobs.csv").open("w") as table:
         table.write("name,args,in\n")
         table.writelines(f"n{number},--seed {number},shared\n" for number in range(jobs))
-    submit = "-m", "minga", "submit", "load", "--batch"
-    for way, words in {
-        "table": (*submit, "table", "--table", "jobs.csv"),
-        "sweep": (*submit, "sweep", "--input", "in=shared", "--sweep", f"n=1..{jobs}"),
-        "sdk": ("-c", THROUGH_THE_SDK, jobs),
+    submit = partial(minga, served, "submit", "load", "--batch")
+    rows = f"({{'name': f'n{{n}}', 'args': [n], 'in': 'shared'}} for n in range({jobs}))"
+    for way, measure in {
+        "table": partial(submit, "table", "--table", "jobs.csv"),
+        "sweep": partial(submit, "sweep", "--input", "in=shared", "--sweep", f"n=1..{jobs}"),
+        "SDK": partial(sdk, served, f"project.submit('load', {rows}, 'SDK')"),
     }.items():
         wait_for_quiet()
-        yield Figure(f"submit, {way}", *run(served, *words), jobs / rate, jobs)
+        yield Figure(f"submit, {way}", *measure(), jobs / rate, jobs)
         if served.project.status(way).jobs.waiting != jobs:
             raise SystemExit("not every job is waiting")
-    served.project.submit("load", ({"in": b"x"} for _ in range(100_000)), "doomed")
-    wait_for_quiet()
-    yield Figure("cancel", *minga(served, "cancel", "doomed"), 2, 100_000)
-    wait_for_quiet()
-    for what, command in {
-        "status": ("-m", "minga", "status"),
-        "import the SDK": ("-c", "from minga import Project"),
+    for way, measure in {
+        "command": partial(minga, served, "cancel", "doomed command"),
+        "SDK": partial(sdk, served, "project.batch('doomed SDK').cancel()"),
     }.items():
-        seconds, memory = zip(*(run(served, *command) for _ in range(5)), strict=True)
-        yield Figure(what, median(seconds), max(memory), 0.5)
+        served.project.submit("load", ({"in": b"x"} for _ in range(100_000)), f"doomed {way}")
+        wait_for_quiet()
+        yield Figure(f"cancel, {way}", *measure(), 2, 100_000)
+    wait_for_quiet()
+    for way, measure in {
+        "command": partial(minga, served, "status"),
+        "SDK": partial(sdk, served, "project.status()"),
+    }.items():
+        seconds, memory = zip(*(measure() for _ in range(5)), strict=True)
+        yield Figure(f"status, {way}", median(seconds), max(memory), 0.5)
 
 
 def compute(served: Served, output: bytes | None = None) -> None:
@@ -122,28 +127,44 @@ def compute(served: Served, output: bytes | None = None) -> None:
         served.project.batch(batch.name).wait(progress=False)
 
 
+def submit_folder(served: Served, way: str, disk: int) -> tuple[float, float]:
+    """A job for each file in the folder of that name, in a batch of that name."""
+    if way == "command":
+        return minga(served, "submit", "load", way, "--batch", way, "--set", f"disk={disk}")
+    jobs = f"[{{'name': p.stem, 'in': p, 'disk': {disk}}} for p in Path('SDK').iterdir()]"
+    return sdk(served, f"project.submit('load', {jobs}, 'SDK')")
+
+
+def fetch(served: Served, way: str) -> tuple[float, float]:
+    if way == "command":
+        return minga(served, "fetch", way, f"fetched/{way}")
+    return sdk(served, "project.batch('SDK').fetch('fetched/SDK')")
+
+
 def many_files(served: Served, files: int) -> Iterator[Figure]:
-    (folder := served.scratch / "small").mkdir()
-    for number in range(files):
-        (folder / f"{number}.txt").write_bytes(os.urandom(1024))
     limit = files / MIN_FILES_A_SECOND
-    yield Figure("submit files", *minga(served, "submit", "load", folder), limit, files)
-    compute(served)
-    wait_for_quiet()
-    yield Figure("fetch files", *minga(served, "fetch", "load-1", "fetched"), limit, files)
-    if len(list(served.scratch.glob("fetched/*/out"))) != files:
-        raise SystemExit("not every output came down")
+    for way in WAYS:
+        (folder := served.scratch / way).mkdir()
+        for number in range(files):
+            (folder / f"{number}.txt").write_bytes(os.urandom(1024))
+        yield Figure(f"files up, {way}", *submit_folder(served, way, GB), limit, files)
+        compute(served)
+        wait_for_quiet()
+        yield Figure(f"files down, {way}", *fetch(served, way), limit, files)
+        if len(list(served.scratch.glob(f"fetched/{way}/*/out"))) != files:
+            raise SystemExit("not every output came down")
 
 
 def one_large_file(served: Served, size: int) -> Iterator[Figure]:
-    with (large := served.scratch / "large").open("wb") as file:
-        file.writelines(os.urandom(MB) for _ in range(size // MB))
-    words = "submit", "load", large, "--batch", "large", "--set", f"disk={2 * size}"
-    yield Figure(f"submit {size / GB:g} GB", *minga(served, *words), 600)
-    compute(served, large.read_bytes())
-    yield Figure(f"fetch {size / GB:g} GB", *minga(served, "fetch", "large", "fetched"), 600)
-    if not filecmp.cmp(large, served.scratch / "fetched/large/out", shallow=False):
-        raise SystemExit("the output came down changed")
+    for way in WAYS:
+        (served.scratch / way).mkdir()
+        with (large := served.scratch / way / "large").open("wb") as file:
+            file.writelines(os.urandom(MB) for _ in range(size // MB))
+        yield Figure(f"{size / GB:g} GB up, {way}", *submit_folder(served, way, 2 * size), 600)
+        compute(served, large.read_bytes())
+        yield Figure(f"{size / GB:g} GB down, {way}", *fetch(served, way), 600)
+        if not filecmp.cmp(large, served.scratch / f"fetched/{way}/large/out", shallow=False):
+            raise SystemExit("the output came down changed")
 
 
 def main() -> None:
@@ -157,7 +178,7 @@ def main() -> None:
     os.sched_setaffinity(0, {LOAD_CPU})
     if amounts["peer"] and amounts["jobs"]:
         wanted = min(wanted, 2 * (theirs := peer_rate(amounts["peer"], amounts["jobs"])))
-        print(f"{'create_work':35}{theirs:9,.0f} a second", flush=True)
+        print(f"{'create_work':41}{theirs:9,.0f} a second", flush=True)
     parts: dict[str, Callable[[Served, int], Iterator[Figure]]] = {
         "jobs": partial(many_jobs, rate=wanted),
         "files": many_files,
@@ -168,9 +189,9 @@ def main() -> None:
             served.add_app("load", [PLATFORM])
             for what, seconds, memory, limit, count in parts[name](served, amounts[name]):
                 rate = f"{count / seconds:9,.0f} a second" if count else ""
-                print(f"{what:16}{seconds:7.2f} s {memory / MB:5.0f} MB {rate}", flush=True)
+                print(f"{what:22}{seconds:7.2f} s {memory / MB:5.0f} MB {rate}", flush=True)
                 missed += [what] * (seconds > limit or memory > MAX_MEMORY)
-            print(f"{'the server':26}{(peak := web_peak(served)) / MB:5.0f} MB")
+            print(f"{'the server':32}{(peak := web_peak(served)) / MB:5.0f} MB")
             missed += ["the server's memory"] * (peak > MAX_MEMORY)
     sys.exit(f"over the target: {', '.join(missed)}" if missed else 0)
 

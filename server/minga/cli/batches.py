@@ -15,6 +15,7 @@ from minga.sdk.batch import Batch
 from minga.sdk.export import write_csv
 from minga.sdk.progress import outlook, second_opinion_note
 from minga.sdk.project import Project
+from minga.sdk.transport import Transport
 from minga.units import counted, harmless
 
 commands = typer.Typer()
@@ -25,7 +26,8 @@ _JOBS_NAMED = 20
 def _batch(name: str) -> Batch:
     if "/" in name:
         raise MingaError("this command takes a whole batch, not one job")
-    return Project().batch(name)
+    # The command's own call says so if there is no such batch.
+    return Batch(Transport(None, None), name)
 
 
 def _report(as_json: bool, facts: object, words: str) -> None:
