@@ -119,7 +119,7 @@ def many_jobs(served: Served, jobs: int, rate: float) -> Iterator[Figure]:
 def compute(served: Served, output: bytes | None = None) -> None:
     """Each job's output is its task's name, unless one is given."""
     machine = Machine("bench", cpus=64)
-    client = SimulatedClient(served.folder.settings.url, served.admin_key, machine)
+    client = SimulatedClient(served.folder.settings.url, served.admin.weak_key, machine)
     while tasks := client.call(seconds=1e7, cpu=64).tasks:
         for task in tasks:
             client.finish(Finished(task), {"out": output or task.name.encode() * 40})

@@ -14,7 +14,7 @@ from pathlib import Path
 from fleet_load import core_busy_seconds
 
 from minga import Project
-from minga.actions.init import create_project
+from minga.actions.init import NewProject, create_project
 from minga.sdk.transport import patiently
 from minga.settings import Limits, ProjectFolder
 
@@ -41,7 +41,7 @@ class Served:
     project: Project
     pid: int
     """Of `minga up`."""
-    admin_key: str
+    admin: NewProject
 
     def add_app(self, name: str, versions: Iterable[str], settings: str = "") -> None:
         for version in versions:
@@ -68,7 +68,7 @@ def serving(role: str = "web", **settings: str) -> Iterator[Served]:
         try:
             project = Project(url, folder.admin_token.read_text())
             patiently(project.status)
-            yield Served(Path(scratch), folder, project, server.pid, made.weak_key)
+            yield Served(Path(scratch), folder, project, server.pid, made)
         finally:
             server.terminate()
             server.wait()

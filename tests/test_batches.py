@@ -177,5 +177,5 @@ def test_a_huge_batch_is_counted_from_the_other_side_with_the_same_figures(serve
     usual = server.counts("b"), server.counts("other")
     assert usual[0].keys() == {"waiting", "running"}
 
-    monkeypatch.setattr("minga.actions.status.HUGE", 0)
+    monkeypatch.setattr("minga.jobs.status.HUGE", 0)
     assert (server.counts("b"), server.counts("other")) == usual

@@ -373,7 +373,7 @@ def test_a_late_batch_is_owed_nothing_and_a_wrong_estimate_buys_nothing():
 def test_every_rule_has_words_for_the_volunteer_and_the_admin(rule):
     refusal = Refusal(rule, CPU, "app", 2, 1, "{detail}")
     assert str(refusal).endswith(".")
-    assert refusal.remedy.endswith(".")
+    assert refusal.rule.remedy.endswith(".")
 
 
 CLASSES = [

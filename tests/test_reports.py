@@ -1,4 +1,4 @@
-"""Reports, alarms and the admins' page."""
+"""Reports and alarms."""
 
 import base64
 import hmac
@@ -11,6 +11,7 @@ import pytest
 from minga import MingaError, Project
 from minga.protocol.resources import Resource
 from minga.units import GB, MB
+from tests.support.browsing import admin_of, submitter_of
 from tests.support.learning import run_round, taking
 from tests.support.processes import Commands
 from tests.support.server import LINUX
@@ -27,10 +28,6 @@ def alarms(server, **options):
     server.run("alarms", **options)
     found = server.project.alarms()
     return {alarm.kind: alarm.subject for alarm in found if alarm.kind != "lagging_duty"}
-
-
-def page(server):
-    return server.http.get("admin", auth=("", server.token)).raise_for_status().text
 
 
 def test_an_entry_that_matters_on_one_host_is_shown_and_an_even_one_is_not(server):
@@ -56,7 +53,7 @@ def test_an_entry_that_matters_on_one_host_is_shown_and_an_even_one_is_not(serve
         str.split, text.splitlines()
     )
     assert "even" not in text and "even" in minga("report", "time", "--threshold", "0.01")
-    assert "&lt;lump&gt;</td>\n<td>16.7 minutes</td><td>0.02%</td>" in page(server)
+    assert "<lump> 16.7 minutes 0.02%" in admin_of(server).open("admin/reports/time").text
 
 
 def test_peaks_are_set_against_bounds_and_the_highest_names_its_host(server):
@@ -166,7 +163,7 @@ def test_an_alarm_reaches_the_page_the_metrics_and_the_webhook(start_server, inb
     )
     metrics = server.http.get("api/metrics", headers={"authorization": f"Bearer {server.token}"})
     assert 'minga_alarm{kind="idle_cpu",subject="a \\"b\\""} 1.0' in metrics.text
-    assert "0.2% of their CPUs" in page(server)
+    assert "0.2% of their CPUs" in admin_of(server).text
     assert "idle_cpu" in Commands(server.folder.root)("alarms")
 
     assert alarms(server, days_later=2) == {}
@@ -192,10 +189,11 @@ def test_a_submitter_sees_reports_of_their_own_batches_only(server):
     server.submit()
     run_round(server, [server.client()], taking(5))
     server.project.add_submitter("eve@example.org", ["upper"])
-    eve = Project(server.url, token := server.project.create_token("eve@example.org").token)
+    eve = Project(server.url, server.project.create_token("eve@example.org").token)
     assert eve.efficiency_report().batches == eve.memory_report() == eve.estimates() == []
     for call in (eve.time_report, eve.version_report, eve.alarms, eve.alarm_secret):
         with pytest.raises(MingaError, match="that takes"):
             call()
-    for given in (None, ("", token), ("", server.admin.weak_key)):
-        assert server.http.get("admin", auth=given).status_code == 401
+    for kind in ("efficiency", "memory", "estimates", "usage"):
+        assert admin_of(server).open(f"admin/reports/{kind}").page.findtext(".//td") == "b"
+        assert submitter_of(server, "eve").open(f"admin/reports/{kind}").page.find(".//td") is None

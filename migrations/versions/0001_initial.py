@@ -35,6 +35,36 @@ def upgrade() -> None:
         postgresql_where=sa.text("cleared_at IS NULL"),
     )
     op.create_table(
+        "attempts",
+        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
+        sa.Column(
+            "subject",
+            sa.Text(),
+            nullable=False,
+            comment="The digest of an email address, and what was tried",
+        ),
+        sa.Column("network", sa.Text(), nullable=False),
+        sa.Column("made_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="attempts_pkey"),
+        comment="Log-ins that have not succeeded, and requests for a password link",
+    )
+    op.create_index("attempts_by_network", "attempts", ["network"])
+    op.create_index("attempts_by_subject", "attempts", ["subject"])
+    op.create_table(
+        "credit_days",
+        sa.Column(
+            "owner",
+            sa.Enum("host", "volunteer", "team", "app", "version", name="credit_owner"),
+            autoincrement=False,
+            nullable=False,
+        ),
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("day", sa.Date(), autoincrement=False, nullable=False),
+        sa.Column("total", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("owner", "id", "day", name="credit_days_pkey"),
+        comment="For volunteers and teams, on the days that they earned",
+    )
+    op.create_table(
         "credit_totals",
         sa.Column(
             "owner",
@@ -100,6 +130,21 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("day", "batch_id", "label", name="gpu_days_pkey"),
     )
     op.create_table(
+        "invites",
+        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("code", sa.Text(), nullable=False),
+        sa.Column("note", sa.Text(), nullable=False),
+        sa.Column("uses_left", sa.Integer(), nullable=False),
+        sa.Column(
+            "created_at",
+            sa.DateTime(timezone=True),
+            server_default=sa.text("now()"),
+            nullable=False,
+        ),
+        sa.PrimaryKeyConstraint("id", name="invites_pkey"),
+        sa.UniqueConstraint("code", name="invites_code_key"),
+    )
+    op.create_table(
         "jobs",
         sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
         sa.Column("batch_id", sa.Integer(), nullable=False),
@@ -158,6 +203,12 @@ def upgrade() -> None:
         sa.UniqueConstraint("name", "batch_id", name="jobs_name_batch_id_key"),
     )
     op.create_index("jobs_by_end", "jobs", ["batch_id", "end_rank"])
+    op.create_index(
+        "jobs_failed",
+        "jobs",
+        ["batch_id", "end_rank"],
+        postgresql_where=sa.text("state = 'failed'"),
+    )
     op.create_table(
         "loose_files",
         sa.Column("file_id", sa.BigInteger(), autoincrement=False, nullable=False),
@@ -166,6 +217,20 @@ def upgrade() -> None:
         comment="Each is deleted when it is due, unless something refers to it by then",
     )
     op.create_index("loose_files_by_time", "loose_files", ["due_at"])
+    op.create_table(
+        "news",
+        sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
+        sa.Column("title", sa.Text(), nullable=False),
+        sa.Column("body", sa.Text(), nullable=False, comment="Markdown"),
+        sa.Column("is_notice", sa.Boolean(), nullable=False, comment="Clients show it too"),
+        sa.Column(
+            "created_at",
+            sa.DateTime(timezone=True),
+            server_default=sa.text("now()"),
+            nullable=False,
+        ),
+        sa.PrimaryKeyConstraint("id", name="news_pkey"),
+    )
     op.create_table(
         "plan_classes",
         sa.Column("name", sa.Text(), autoincrement=False, nullable=False),
@@ -210,6 +275,28 @@ def upgrade() -> None:
             "cpu_flops_cap",
             sa.Double(),
             comment="From the census: the most that a core is believed",
+        ),
+        sa.Column(
+            "about",
+            sa.Text(),
+            server_default=sa.text("''"),
+            nullable=False,
+            comment="The home page's Markdown",
+        ),
+        sa.Column(
+            "terms",
+            sa.Text(),
+            server_default=sa.text("''"),
+            nullable=False,
+            comment="Markdown. Empty for the usual ones",
+        ),
+        sa.Column("terms_changed_at", sa.DateTime(timezone=True)),
+        sa.Column(
+            "sign_up",
+            sa.Text(),
+            server_default=sa.text("'open'"),
+            nullable=False,
+            comment="open, invite or closed",
         ),
         sa.CheckConstraint("is_the_one", name="one_project"),
         sa.PrimaryKeyConstraint("is_the_one", name="project_pkey"),
@@ -326,6 +413,26 @@ def upgrade() -> None:
         comment="Whether the jobs with a label gain from a GPU",
     )
     op.create_table(
+        "samples",
+        sa.Column("taken_at", sa.DateTime(timezone=True), autoincrement=False, nullable=False),
+        sa.Column("waiting", sa.BigInteger(), nullable=False),
+        sa.Column("running", sa.BigInteger(), nullable=False),
+        sa.Column("done", sa.BigInteger(), nullable=False),
+        sa.Column("failed", sa.BigInteger(), nullable=False),
+        sa.Column("hosts", sa.BigInteger(), nullable=False),
+        sa.Column("flops", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("taken_at", name="samples_pkey"),
+    )
+    op.create_table(
+        "snapshots",
+        sa.Column("name", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("content", sa.Text(), nullable=False, comment="JSON"),
+        sa.Column("taken_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("seconds", sa.Double(), nullable=False, comment="That it took"),
+        sa.PrimaryKeyConstraint("name", name="snapshots_pkey"),
+        comment="Figures that take too long to work out for each page",
+    )
+    op.create_table(
         "tallies",
         sa.Column("batch_id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("version_id", sa.Integer(), autoincrement=False, nullable=False),
@@ -374,9 +481,40 @@ def upgrade() -> None:
     op.create_table(
         "teams",
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
-        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column(
+            "name", sa.Text(), nullable=False, comment="Jobs are placed by it, so it never changes"
+        ),
+        sa.Column("description", sa.Text(), server_default=sa.text("''"), nullable=False),
+        sa.Column("url", sa.Text(), server_default=sa.text("''"), nullable=False),
+        sa.Column("country", sa.Text(), server_default=sa.text("''"), nullable=False),
+        sa.Column("founder_id", sa.Integer()),
+        sa.Column(
+            "is_open",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="Anyone may join",
+        ),
+        sa.Column("is_hidden", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column(
+            "created_at",
+            sa.DateTime(timezone=True),
+            server_default=sa.text("now()"),
+            nullable=False,
+        ),
         sa.PrimaryKeyConstraint("id", name="teams_pkey"),
         sa.UniqueConstraint("name", name="teams_name_key"),
+    )
+    op.create_index("teams_by_founder", "teams", ["founder_id"])
+    op.create_index("teams_by_name", "teams", [sa.literal_column("lower(name)")], unique=True)
+    op.create_table(
+        "withdrawals",
+        sa.Column("kind", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("cpid", sa.Text(), nullable=False, comment="As it was exported"),
+        sa.Column("withdrawn_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("kind", "id", name="withdrawals_pkey"),
+        comment="The users and hosts that statistics sites are told to delete",
     )
     op.create_table(
         "deliveries",
@@ -533,6 +671,12 @@ def upgrade() -> None:
         ),
     )
     op.create_index(
+        "tasks_past",
+        "tasks",
+        ["host_id", "sent_at"],
+        postgresql_where=sa.text("COALESCE(state <> 'running', false)"),
+    )
+    op.create_index(
         "tasks_running",
         "tasks",
         ["host_id", "sent_at", "deadline_at"],
@@ -566,6 +710,30 @@ def upgrade() -> None:
             comment="As a submitter",
         ),
         sa.Column("preferences", sa.Text(), comment="JSON, by venue. The default venue is ''"),
+        sa.Column(
+            "computing", sa.Text(), comment="JSON: the preferences that hold for all projects"
+        ),
+        sa.Column(
+            "venue", sa.Text(), server_default=sa.text("''"), nullable=False, comment="Of new hosts"
+        ),
+        sa.Column("country", sa.Text(), server_default=sa.text("''"), nullable=False),
+        sa.Column("url", sa.Text(), server_default=sa.text("''"), nullable=False),
+        sa.Column("shows_hosts", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("accepted_terms_at", sa.DateTime(timezone=True)),
+        sa.Column(
+            "exported_since",
+            sa.DateTime(timezone=True),
+            comment="Their consent to the statistics export",
+        ),
+        sa.Column(
+            "is_confirmed",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="They set their password through a link",
+        ),
+        sa.Column("is_blocked", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("erased_at", sa.DateTime(timezone=True)),
         sa.Column("signup_network", sa.Text()),
         sa.Column(
             "created_at",
@@ -581,13 +749,31 @@ def upgrade() -> None:
         sa.UniqueConstraint("email", name="volunteers_email_key"),
         sa.UniqueConstraint("weak_key", name="volunteers_weak_key_key"),
     )
+    op.create_index("volunteers_by_name", "volunteers", [sa.literal_column("lower(name)")])
     op.create_index("volunteers_by_signup", "volunteers", ["signup_network", "created_at"])
+    op.create_index("volunteers_by_team", "volunteers", ["team", "id"])
+    op.create_index(
+        "volunteers_who_are_admins", "volunteers", ["id"], postgresql_where=sa.text("is_admin")
+    )
+    op.create_index(
+        "volunteers_who_are_blocked", "volunteers", ["id"], postgresql_where=sa.text("is_blocked")
+    )
     op.create_table(
         "apps",
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column(
-            "manifest", postgresql.JSONB(), nullable=False, comment="The app.toml last published"
+            "manifest",
+            postgresql.JSONB(),
+            nullable=False,
+            comment="The app.toml last published, with any edits",
+        ),
+        sa.Column(
+            "overruled",
+            postgresql.JSONB(),
+            server_default=sa.text("'{}'"),
+            nullable=False,
+            comment="app.toml's values of edited settings",
         ),
         sa.Column(
             "size_thresholds",
@@ -630,6 +816,23 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["publisher_id"], ["volunteers.id"], name="apps_publisher_id_fkey"),
         sa.PrimaryKeyConstraint("id", name="apps_pkey"),
         sa.UniqueConstraint("name", name="apps_name_key"),
+    )
+    op.create_table(
+        "audit",
+        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
+        sa.Column("volunteer_id", sa.Integer(), nullable=False),
+        sa.Column("what", sa.Text(), nullable=False),
+        sa.Column("page", sa.Text(), comment="On which it was done. NULL for the API"),
+        sa.Column(
+            "created_at",
+            sa.DateTime(timezone=True),
+            server_default=sa.text("now()"),
+            nullable=False,
+        ),
+        sa.ForeignKeyConstraint(
+            ["volunteer_id"], ["volunteers.id"], name="audit_volunteer_id_fkey"
+        ),
+        sa.PrimaryKeyConstraint("id", name="audit_pkey"),
     )
     op.create_table(
         "grants",
@@ -697,6 +900,14 @@ def upgrade() -> None:
             nullable=False,
             comment="Trickle messages wait for it",
         ),
+        sa.Column("is_blocked", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column(
+            "refusal",
+            sa.Text(),
+            server_default=sa.text("''"),
+            nullable=False,
+            comment="The rule, if its last request got no work",
+        ),
         sa.Column("broadcasts_had", postgresql.ARRAY(sa.Integer())),
         sa.Column(
             "seen_at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False
@@ -731,6 +942,7 @@ def upgrade() -> None:
         postgresql_with={"fillfactor": 70},
     )
     op.create_index("hosts_by_cpid", "hosts", ["volunteer_id", "cpid"])
+    op.create_index("hosts_by_volunteer", "hosts", ["volunteer_id", "id"])
     op.create_table(
         "inspections",
         sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
@@ -787,6 +999,17 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("job_id", "attempt", "position", name="outputs_pkey"),
     )
     op.create_index("outputs_by_file", "outputs", ["file_id"])
+    op.create_table(
+        "sessions",
+        sa.Column("sha256", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("volunteer_id", sa.Integer(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["volunteer_id"], ["volunteers.id"], name="sessions_volunteer_id_fkey"
+        ),
+        sa.PrimaryKeyConstraint("sha256", name="sessions_pkey"),
+    )
+    op.create_index("sessions_by_volunteer", "sessions", ["volunteer_id"])
     op.create_table(
         "submitters",
         sa.Column("volunteer_id", sa.Integer(), autoincrement=False, nullable=False),
@@ -930,6 +1153,9 @@ def upgrade() -> None:
         sa.Column("profile", postgresql.JSONB(), nullable=False),
         sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="host_profiles_host_id_fkey"),
         sa.PrimaryKeyConstraint("host_id", name="host_profiles_pkey"),
+    )
+    op.create_index(
+        "hosts_by_name", "host_profiles", [sa.literal_column("lower(profile ->> 'name')")]
     )
     op.create_table(
         "idle_hosts",
@@ -1116,6 +1342,16 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("batch_id", "version_id", name="purged_usage_pkey"),
         comment="What is kept of purged tasks",
+    )
+    op.create_table(
+        "scale_history",
+        sa.Column("version_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("set_at", sa.DateTime(timezone=True), autoincrement=False, nullable=False),
+        sa.Column("scale", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["version_id"], ["versions.id"], name="scale_history_version_id_fkey"
+        ),
+        sa.PrimaryKeyConstraint("version_id", "set_at", name="scale_history_pkey"),
     )
     op.create_table(
         "submissions",

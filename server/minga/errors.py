@@ -21,6 +21,10 @@ class ForbiddenError(MingaError):
     """The caller's token, role or quota does not allow it."""
 
 
+class TooOftenError(MingaError):
+    """The caller must wait."""
+
+
 class UnavailableError(MingaError):
     """A passing fault: the same call may work later."""
 

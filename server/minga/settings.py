@@ -6,7 +6,7 @@ import tomllib
 from functools import cached_property
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -51,6 +51,18 @@ class Limits(InProgressLimits):
     request_interval: NonNegativeInt = 6
     daily_quota: NonNegativeInt = 500
     signups_per_hour: NonNegativeInt = 30
+    failed_logins: NonNegativeInt = 10
+
+
+class Mail(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    host: str = Field(min_length=1)
+    sender: str = Field(pattern=r"^[^\r\n]+@[^\r\n]+$")
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    port: int | None = Field(None, ge=1, le=65535)
+    user: str | None = None
+    password: SecretStr = SecretStr("")
 
 
 class Settings(BaseSettings):
@@ -70,6 +82,8 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     alarm_webhook: SecretStr | None = None
     postgres_bin: Path | None = None
+    forum_url: str | None = Field(None, pattern=r"^https?://[!#-;=?-~]+$", max_length=250)
+    mail: Mail | None = None
     limits: Limits = Limits()
 
     @classmethod

@@ -1,6 +1,9 @@
 """Sizes, durations and text as people write and read them."""
 
 import re
+from collections.abc import Iterable
+
+from minga.errors import MingaError
 
 KB, MB, GB, TB = (1 << shift for shift in (10, 20, 30, 40))
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -73,3 +76,16 @@ def counted(number: int, noun: str) -> str:
 def harmless(text: str) -> str:
     """Volunteers' text must not steer the terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def settings_from(pairs: Iterable[str]) -> dict[str, str | None]:
+    """Read KEY=VALUE words. An empty value clears the setting."""
+    settings = {}
+    for pair in pairs:
+        key, has_sign, value = pair.partition("=")
+        if not has_sign:
+            raise MingaError(f"{pair!r} is not KEY=VALUE; write it with no blanks around the =")
+        if key.strip() in settings:
+            raise MingaError(f"{key.strip()} is given twice")
+        settings[key.strip()] = value.strip() or None
+    return settings

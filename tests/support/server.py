@@ -4,6 +4,7 @@ import asyncio
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from textwrap import dedent
@@ -86,7 +87,9 @@ class Server:
             async with open_engine(self.folder, **options) as engine:
                 return await work(engine)
 
-        return asyncio.run(run())
+        # In a thread, since a browser's driver runs an event loop in this one.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, run()).result()
 
     def sql(self, statement, **parameters):
         async def execute(engine):

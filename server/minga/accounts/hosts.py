@@ -72,6 +72,7 @@ async def enrol(connection: Connection, request: SchedulerRequest) -> Enrolment 
         volunteer_id=volunteer.id,
         cpid=request.host_cpid,
         is_trusted=volunteer.has_trusted_hosts,
+        venue=volunteer.venue,
         profile_checksum=profile_checksum(profile),
     )
     host_id = (await connection.execute(new_host.returning(hosts.c.id))).scalar_one()

@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
+from minga.protocol.documents import element
+from minga.protocol.preferences import project_fields
 from minga.protocol.resources import Resource
 from minga.units import split_list
 
@@ -22,6 +24,7 @@ class Preferences(BaseModel):
     allow_other_apps: bool = False
     allow_beta: bool = False
     never_use: Annotated[list[Resource], BeforeValidator(split_list)] = Field([], max_length=20)
+    resource_share: float = Field(100, ge=0, le=10**6)
     max_cpus: int = Field(0, ge=0, le=4096)
     max_jobs: int = Field(0, ge=0, le=10**6)
     wanted_keywords: Ids = Field([], max_length=1000)
@@ -31,8 +34,9 @@ class Preferences(BaseModel):
 
 
 DEFAULTS = Preferences()
+MAX_VENUES = 20
 ByVenue = dict[Venue, Preferences]
-_BY_VENUE = TypeAdapter(ByVenue)
+_BY_VENUE = TypeAdapter[ByVenue](Annotated[ByVenue, Field(max_length=MAX_VENUES)])
 
 
 @lru_cache(10_000)
@@ -51,3 +55,10 @@ def preferences_at(stored: str | None, venue: str) -> Preferences:
         return DEFAULTS
     by_venue = read_preferences(stored)
     return by_venue.get(venue) or by_venue.get("", DEFAULTS)
+
+
+@lru_cache(10_000)
+def project_block(stored: str, venue: str) -> str:
+    """For a scheduler reply."""
+    fields = project_fields(preferences_at(stored, venue).model_dump(), {})
+    return element("project_preferences", fields)

@@ -3,6 +3,7 @@
 import secrets
 from datetime import datetime
 from hashlib import sha256
+from typing import Any
 
 from sqlalchemy import func, insert, or_, select
 
@@ -11,7 +12,7 @@ from minga.db.engine import Connection
 from minga.db.tables import apps, submitters, tokens, volunteers
 
 
-def _digest(token: str) -> str:
+def digest(token: str) -> str:
     return sha256(token.encode()).hexdigest()
 
 
@@ -25,7 +26,7 @@ async def issue(
     """Its id, and the token itself, which cannot be shown again."""
     token = f"minga_{secrets.token_urlsafe(32)}"
     new = insert(tokens).values(
-        sha256=_digest(token),
+        sha256=digest(token),
         volunteer_id=volunteer_id,
         name=name,
         scope=scope,
@@ -39,16 +40,21 @@ async def caller_holding(connection: Connection, token: str) -> Caller | None:
         select(volunteers.c.id, volunteers.c.is_admin, tokens.c.scope, submitters)
         .select_from(tokens.join(volunteers).outerjoin(submitters))
         .where(
-            tokens.c.sha256 == _digest(token),
+            tokens.c.sha256 == digest(token),
+            ~volunteers.c.is_blocked,
             or_(tokens.c.expires_at.is_(None), tokens.c.expires_at > func.now()),
         )
     )
-    if not (row := (await connection.execute(query)).first()):
-        return None
-    if row.is_admin and row.scope == "submit":
-        return Caller(row.id, row.scope, list(await connection.scalars(select(apps.c.id))))
+    row = (await connection.execute(query)).first()
+    return await caller_for(connection, row, row.scope) if row else None
+
+
+async def caller_for(connection: Connection, row: Any, scope: Scope) -> Caller | None:
+    """The row is a volunteer's, joined to theirs in `submitters`. None if they hold no role."""
+    if row.is_admin and scope == "submit":
+        return Caller(row.id, scope, list(await connection.scalars(select(apps.c.id))))
     if row.is_admin:
-        return Caller(row.id, row.scope)
+        return Caller(row.id, scope)
     if row.app_ids is None:
         return None
-    return Caller(row.id, row.scope, row.app_ids, row.max_jobs, row.max_storage)
+    return Caller(row.id, scope, row.app_ids, row.max_jobs, row.max_storage)

@@ -1,39 +1,66 @@
-"""Submitters, their apps and quotas, and tokens."""
+"""Roles, submitters' apps and quotas, and tokens."""
 
 import secrets
 from datetime import datetime, timedelta
+from typing import Any
 
-from sqlalchemy import ColumnElement, delete, exists, func, select, true
+from sqlalchemy import ColumnElement, Row, delete, exists, func, select, true
 from sqlalchemy.dialects.postgresql import insert
 
 from minga.accounts import passwords, tokens, volunteers
 from minga.accounts.callers import Caller
-from minga.actions.steer import find_volunteer
+from minga.actions.people import find_volunteer
 from minga.apps.store import find_app
 from minga.db import tables
 from minga.db.engine import Connection
+from minga.db.locks import Lock, acquire
 from minga.errors import ForbiddenError, MingaError, NotFoundError
-from minga.jobs.access_views import NewToken, Submitter, TokenRequest, TokenView
-from minga.protocol.accounts import AccountError
+from minga.jobs.access_views import NewToken, Submitter, SubmitterView, TokenRequest, TokenView
 
 MAX_TOKENS = 100
 
 
-async def put_submitter(connection: Connection, submitter: Submitter, now: datetime) -> None:
+async def _account_for(connection: Connection, email: str, now: datetime) -> Row[Any]:
     """An address that has no account gets one, with a password that nobody knows."""
-    try:
-        email = volunteers.clean_email(submitter.email)
-    except AccountError:
-        raise MingaError(f"{submitter.email!r} is not an email address") from None
+    email = volunteers.clean_email(email)
+    if not await volunteers.by_email(connection, email):
+        unknown = await passwords.hash_digest(secrets.token_hex(16))
+        await volunteers.create(connection, email, email.partition("@")[0], unknown, now)
+    if (volunteer := await find_volunteer(connection, email)).is_blocked:
+        raise MingaError(f"{email} is blocked; unblock them first")
+    return volunteer
+
+
+async def put_submitter(connection: Connection, submitter: Submitter, now: datetime) -> int:
+    """Return their id."""
     values = submitter.model_dump(include={"max_jobs", "max_storage"})
     values["app_ids"] = [(await find_app(connection, app))[0] for app in submitter.apps]
-    unknown = await passwords.hash_digest(secrets.token_hex(16))
-    await volunteers.create(connection, email, email.partition("@")[0], unknown, now)
-    if (volunteer := await find_volunteer(connection, email)).is_admin:
-        raise MingaError(f"{email} is an admin, who may use every app already")
+    if (volunteer := await _account_for(connection, submitter.email, now)).is_admin:
+        raise MingaError(f"{volunteer.email} is an admin, who may use every app already")
     new = insert(tables.submitters).values(volunteer_id=volunteer.id, **values)
     await connection.execute(
         new.on_conflict_do_update(index_elements=["volunteer_id"], set_=values)
+    )
+    return int(volunteer.id)
+
+
+async def add_admin(connection: Connection, email: str, now: datetime) -> int:
+    """Return their id."""
+    volunteer = await _account_for(connection, email, now)
+    is_theirs = tables.submitters.c.volunteer_id == volunteer.id
+    await connection.execute(delete(tables.submitters).where(is_theirs))
+    await volunteers.change(connection, volunteer.id, is_admin=True)
+    return int(volunteer.id)
+
+
+async def remove_admin(connection: Connection, volunteer_id: int, caller: Caller) -> None:
+    """Their tokens go. Only another admin can do it, so that one always remains."""
+    await acquire(connection, Lock.ROLES)
+    if volunteer_id == caller.id or not (await find_volunteer(connection, str(caller.id))).is_admin:
+        raise ForbiddenError("only another admin can take that role away")
+    await volunteers.change(connection, volunteer_id, is_admin=False)
+    await connection.execute(
+        delete(tables.tokens).where(tables.tokens.c.volunteer_id == volunteer_id)
     )
 
 
@@ -48,11 +75,12 @@ async def remove_submitter(connection: Connection, who: str) -> None:
     )
 
 
-async def list_submitters(connection: Connection) -> list[Submitter]:
+async def list_submitters(connection: Connection) -> list[SubmitterView]:
     names = dict((await connection.execute(select(tables.apps.c.id, tables.apps.c.name))).all())
     query = select(tables.submitters, tables.volunteers.c.email).join(tables.volunteers)
     return [
-        Submitter(
+        SubmitterView(
+            id=row.volunteer_id,
             email=row.email,
             apps=[names[app_id] for app_id in row.app_ids],
             max_jobs=row.max_jobs,

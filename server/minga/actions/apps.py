@@ -5,6 +5,7 @@ from datetime import datetime
 from sqlalchemy import select
 
 from minga.accounts.callers import Caller
+from minga.actions.app_settings import with_edits
 from minga.apps.manifest import Publication, Published
 from minga.apps.store import find_app, publish
 from minga.db.engine import Connection
@@ -23,10 +24,14 @@ async def add_app(
     publisher_id: int,
     now: datetime,
 ) -> Published:
-    manifest, code = publication.manifest, publication.code
+    manifest, edited = await with_edits(connection, publication.manifest)
+    publication, code = publication.model_copy(update={"manifest": manifest}), publication.code
     query = select(apps.c.manifest, apps.c.code_id, files.c.sha256).outerjoin(files)
     old = (await connection.execute(query.where(apps.c.name == manifest.name))).first()
     published = await publish(connection, publication, publisher_id)
+    for setting in edited:
+        undo = f"minga set app {manifest.name} {setting}="
+        published.notes.append(f"{setting} stays as an admin has set it; `{undo}` ends that")
     if manifest.delivery and manifest.delivery.webhook:
         key = webhooks.signing_key(identity.secret, manifest.name)
         published.notes.append(f"the webhook's signing secret is {webhooks.shown_secret(key)}")

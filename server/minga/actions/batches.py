@@ -7,8 +7,7 @@ from typing import Any
 from sqlalchemy import Row, select, text, update
 
 from minga.accounts.callers import Caller
-from minga.actions.status import find_batch, status
-from minga.actions.steer import changed_settings
+from minga.actions.changes import changed_settings
 from minga.apps.fields import Duration, Size, Strict
 from minga.apps.manifest import Flops
 from minga.db.engine import Connection
@@ -18,6 +17,7 @@ from minga.db.rows import Rows
 from minga.db.tables import batches
 from minga.errors import ForbiddenError, MingaError
 from minga.jobs.lanes import Needs, read_terms
+from minga.jobs.status import find_batch, status
 from minga.jobs.store import NEEDS_COLUMNS, open_lanes
 from minga.jobs.submit import check_job_quota
 from minga.results.reopening import reopen

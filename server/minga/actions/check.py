@@ -8,12 +8,12 @@ from typing import Any
 
 from sqlalchemy import ARRAY, Text, any_, literal, select, text
 
-from minga.actions.status import SET_ASIDE
 from minga.db.engine import Connection, Engine
 from minga.db.states import COUNTING, sql_list
 from minga.db.tables import files
 from minga.files.blobs import Blob, BlobStore, blob_of
 from minga.files.deletion import is_referred_to
+from minga.jobs.status import SET_ASIDE
 
 _EXAMPLES = 5
 _TASK = "format('job %s task %s', job_id, attempt)"

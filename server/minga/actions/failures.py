@@ -13,6 +13,7 @@ from minga.results.causes import cause_of
 from minga.results.lifecycle import BLAMED
 
 MAX_GROUPS = 20
+SAMPLE = 500
 _MAX_TOLD_APART = 1000
 _WITHOUT_A_REPORT = {
     TaskState.TIMED_OUT: "the host missed the deadline",
@@ -20,21 +21,35 @@ _WITHOUT_A_REPORT = {
 }
 _NUMBER = re.compile(r"\d+")
 
-_JOBS = text(f"""
-    SELECT failure, count(*), min(name) FROM jobs WHERE batch_id = :id AND state = 'failed'
+_OF_THE_BATCH = "SELECT * FROM jobs WHERE batch_id = :id"
+_RECENT = f"""
+    ({_OF_THE_BATCH} AND state = 'failed' ORDER BY end_rank DESC LIMIT {SAMPLE})
+    UNION ALL (
+        SELECT * FROM ({_OF_THE_BATCH} AND end_rank > 0 ORDER BY end_rank DESC LIMIT {SAMPLE}) ended
+        WHERE state <> 'failed'
+    ) UNION ALL ({_OF_THE_BATCH} AND end_rank IS NULL LIMIT {SAMPLE})
+"""
+_JOBS = f"""
+    SELECT failure, count(*), min(name) FROM ({{}}) jobs WHERE state = 'failed'
     GROUP BY failure ORDER BY 2 DESC LIMIT {MAX_GROUPS}
-""")
-_TASKS = text(f"""
+"""
+_TASKS = f"""
     SELECT name, tasks.state, exit_status, right(stderr, 2000) AS stderr, objection
-    FROM jobs JOIN tasks ON job_id = id WHERE batch_id = :id AND tasks.state IN {sql_list(BLAMED)}
-""")
+    FROM ({{}}) jobs JOIN tasks ON job_id = id WHERE tasks.state IN {sql_list(BLAMED)}
+"""
 
 
-async def failures(connection: Connection, batch: Row[Any]) -> Failures:
-    """Tasks with one cause are told apart by the last line that they printed, numbers aside."""
+async def failures(connection: Connection, batch: Row[Any], *, is_sample: bool = False) -> Failures:
+    """Tasks with one cause are told apart by the last line that they printed, numbers aside.
+
+    A sample is of the jobs that failed last, those that ended last, and some that are open.
+    """
+    of_jobs, of_tasks = (
+        text(query.format(_RECENT if is_sample else _OF_THE_BATCH)) for query in (_JOBS, _TASKS)
+    )
     counts: Counter[tuple[str, str]] = Counter()
     samples: dict[tuple[str, str], FailureGroup] = {}
-    async for rows in (await connection.stream(_TASKS, {"id": batch.id})).partitions(1000):
+    async for rows in (await connection.stream(of_tasks, {"id": batch.id})).partitions(1000):
         for name, state, exit_status, stderr, objection in rows:
             cause = cause_of(state, exit_status, stderr, objection, batch.outputs)
             shown = (stderr or "").rstrip() if cause else ""
@@ -49,7 +64,7 @@ async def failures(connection: Connection, batch: Row[Any]) -> Failures:
             counts[key] += 1
             if key not in samples:
                 samples[key] = FailureGroup(cause=cause, count=0, example=name, stderr=shown)
-    jobs = await connection.execute(_JOBS, {"id": batch.id})
+    jobs = await connection.execute(of_jobs, {"id": batch.id})
     commonest = counts.most_common(MAX_GROUPS)
     return Failures(
         jobs=[FailureGroup(cause=cause, count=count, example=name) for cause, count, name in jobs],

@@ -1,17 +1,47 @@
-"""Listing, trusting and resetting hosts."""
+"""Finding, listing, trusting, blocking and resetting hosts."""
 
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import func, select, update
+from sqlalchemy import Row, func, select, update
 
 from minga.accounts.hosts import set_trusted
-from minga.actions.steer import find_host
+from minga.accounts.preferences import Venue
+from minga.actions.changes import Changes, changed_settings
+from minga.apps.fields import Strict
 from minga.db.engine import Connection
 from minga.db.locks import Lock, acquire
 from minga.db.states import CreditOwner
 from minga.db.tables import credit_totals, host_profiles, hosts, track_records, volunteers
+from minga.errors import NotFoundError
 from minga.jobs.views import HostView
 from minga.results.reviews import reconsider_host
+
+
+class _HostSettings(Strict):
+    venue: Venue = ""
+    blocked: bool = False
+
+
+async def find_host(connection: Connection, host_id: str, owner_id: int | None = None) -> Row[Any]:
+    is_number = host_id.isascii() and host_id.isdigit() and len(host_id) < 10
+    is_it = hosts.c.id == (int(host_id) if is_number else 0)
+    host = (await connection.execute(select(hosts).where(is_it))).first()
+    if not host or owner_id not in (None, host.volunteer_id):
+        raise NotFoundError(f"there is no host with the id {host_id!r}")
+    return host
+
+
+async def steer_host(
+    connection: Connection, host_id: str, changes: Changes, owner_id: int | None = None
+) -> Changes:
+    host = await find_host(connection, host_id, owner_id)
+    current = {"venue": host.venue, "blocked": host.is_blocked}
+    settings = changed_settings(_HostSettings, current, changes).model_dump()
+    # Only those, so that an owner who sets a venue cannot undo a block made meanwhile.
+    if values := {key.replace("blocked", "is_blocked"): settings[key] for key in changes}:
+        await connection.execute(update(hosts).where(hosts.c.id == host.id).values(values))
+    return settings
 
 
 async def list_hosts(connection: Connection, after: int, limit: int) -> list[HostView]:

@@ -15,7 +15,6 @@ from minga.db.identity import create_identity, find_identity
 from minga.db.migrate import migrate
 from minga.errors import MingaError
 from minga.files.private import write_privately
-from minga.protocol.accounts import AccountError
 from minga.settings import Limits, ProjectFolder, make_settings
 
 
@@ -41,10 +40,7 @@ def create_project(root: Path, given: dict[str, str], email: str) -> NewProject:
     for key in given.keys() & {"url", "database_url"}:
         if os.environ.get(variable := f"MINGA_{key.upper()}", given[key]) not in ("", given[key]):
             raise MingaError(f"{variable} would override the {key} that you gave; unset it")
-    try:
-        email = volunteers.clean_email(email)
-    except AccountError:
-        raise MingaError(f"{email!r} is not an email address") from None
+    email = volunteers.clean_email(email)
 
     folder.root.mkdir(parents=True, exist_ok=True)
     folder.keys.mkdir(mode=0o700, exist_ok=True)
@@ -70,8 +66,9 @@ async def _fill_database(folder: ProjectFolder, email: str) -> NewProject:
                     "project's minga.toml here"
                 )
             await create_identity(connection, SigningKey.load(folder.signing_key).public_text())
+            first = dict.fromkeys(("is_admin", "has_trusted_hosts", "is_confirmed"), True)
             admin = await volunteers.create(
-                connection, email, "admin", password_hash, datetime.now(UTC), is_first_admin=True
+                connection, email, "admin", password_hash, datetime.now(UTC), **first
             )
             assert admin
             _, token = await tokens.issue(connection, admin.id, "keys/admin.token", "admin")

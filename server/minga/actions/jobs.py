@@ -4,7 +4,6 @@ from typing import Any
 
 from sqlalchemy import Row, exists, select, text
 
-from minga.actions.status import SET_ASIDE, find_batch, owned_by
 from minga.apps.manifest import version_label
 from minga.credit.explanation import explain
 from minga.db.engine import Connection
@@ -23,6 +22,7 @@ from minga.db.tables import (
     versions,
 )
 from minga.errors import MingaError, NotFoundError
+from minga.jobs.status import SET_ASIDE, find_batch, owned_by
 from minga.jobs.views import Grant, JobView, OutputView, TaskView, TrickleView
 from minga.protocol.names import job_id_in, task_name, workunit_name
 from minga.results.causes import cause_of

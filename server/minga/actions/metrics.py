@@ -6,11 +6,11 @@ from datetime import datetime
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from minga.actions.status import status
 from minga.db.engine import Connection
 from minga.duties.alarms import list_alarms
 from minga.duties.catalogue import INTERVALS
 from minga.duties.status import duty_views
+from minga.jobs.status import status
 
 
 @dataclass

@@ -4,7 +4,8 @@ from datetime import datetime
 
 from sqlalchemy import select, text, update
 
-from minga.actions.steer import find_host, find_volunteer
+from minga.actions.hosts import find_host
+from minga.actions.people import find_volunteer
 from minga.actions.versions import find_versions
 from minga.db.engine import Connection, Engine
 from minga.db.events import announce_change

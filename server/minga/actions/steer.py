@@ -1,61 +1,34 @@
-"""What an admin can change while jobs wait. Each function returns the settings as they then are.
+"""What can be changed while jobs wait. Each function returns the settings as they then are."""
 
-A value of None clears a setting.
-"""
-
-from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
 from sqlalchemy import Row, select, update
-from sqlalchemy.dialects.postgresql import insert
 
 from minga.accounts.callers import Caller
-from minga.accounts.preferences import DEFAULTS, Venue, read_preferences, write_preferences
+from minga.actions.changes import Changes, changed_settings
 from minga.actions.jobs import find_job
-from minga.actions.status import find_batch
-from minga.apps.fields import Lifetime, Strict, Weight
+from minga.actions.people import find_volunteer
+from minga.apps.fields import Lifetime, Weight
 from minga.apps.manifest import Placement, show_version
 from minga.db.engine import Connection
 from minga.db.events import announce_change
 from minga.db.locks import Lock, share
 from minga.db.states import JobState
-from minga.db.tables import apps, batches, hosts, jobs, lanes, project, queue, teams, volunteers
+from minga.db.tables import apps, batches, jobs, lanes, project, queue
 from minga.dispatch.policy import Scores
-from minga.errors import MingaError, NotFoundError, describe, suggest
+from minga.errors import MingaError
 from minga.jobs.lanes import Needs, Terms, read_terms, terms_in_force
 from minga.jobs.placement import check_may_place, check_terms
+from minga.jobs.status import find_batch
 from minga.jobs.store import open_lanes
 from minga.results.review import review
 from minga.settings import Limits
-
-Changes = Mapping[str, Any]
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class _BatchSettings(Placement):
     weight: Weight = 1
     expire_after: Lifetime | None = None
-
-
-class _VolunteerSettings(Strict):
-    weight: Weight = 1
-    team: Annotated[str, Field(max_length=100, pattern=r"^[^\x00]+$")] | None = None
-
-
-class _HostSettings(Strict):
-    venue: Venue = ""
-
-
-def changed_settings(model: type[Model], current: Changes, changes: Changes) -> Model:
-    for key in changes.keys() - model.model_fields.keys():
-        raise MingaError(f"there is no setting {key!r} here; {suggest(key, model.model_fields)}")
-    merged = {key: value for key, value in {**current, **changes}.items() if value is not None}
-    try:
-        return model.model_validate(merged)
-    except ValidationError as error:
-        raise MingaError(describe(error.errors())) from None
 
 
 def _placement(terms: Terms) -> dict[str, Any]:
@@ -67,13 +40,20 @@ def _shown(placement: Placement) -> dict[str, Any]:
     return placement.model_dump(mode="json") | {"version": version}
 
 
-async def find_volunteer(connection: Connection, who: str) -> Row[Any]:
-    is_id = who.isascii() and who.isdigit() and len(who) < 10
-    named = volunteers.c.id == int(who) if is_id else volunteers.c.email == who.strip().lower()
-    query = select(volunteers).where(named).with_for_update(key_share=True)
-    if row := (await connection.execute(query)).first():
-        return row
-    raise NotFoundError(f"no volunteer has the id or email address {who!r}")
+def _of_batch(batch: Row[Any]) -> dict[str, Any]:
+    own = {"weight": batch.weight, "expire_after": batch.expire_after}
+    return _placement(read_terms(batch.terms)) | own
+
+
+def batch_settings(batch: Row[Any]) -> Changes:
+    return _shown(_BatchSettings(**_of_batch(batch)))
+
+
+async def job_settings(connection: Connection, job: Row[Any]) -> Changes:
+    """Those in force, whether they are its own or its batch's."""
+    query = select(batches.c.terms, lanes.c.terms).join(batches).where(lanes.c.id == job.lane_id)
+    of_batch, own = (await connection.execute(query)).one()
+    return _shown(Placement(**_placement(terms_in_force(of_batch, own, "{}"))))
 
 
 async def _allowed(
@@ -97,13 +77,9 @@ async def steer_batch(
     is_it = batches.c.id == (await find_batch(connection, name, caller.only_own)).id
     query = select(batches).where(is_it).with_for_update(key_share=True)
     batch = (await connection.execute(query)).one()
-    current = _placement(read_terms(batch.terms)) | {
-        "weight": batch.weight,
-        "expire_after": batch.expire_after,
-    }
     settings = changed_settings(
         _BatchSettings,
-        current,
+        _of_batch(batch),
         await _allowed(connection, changes, caller, batch.app_id, batch.terms),
     )
     own = settings.model_dump(include={"weight", "expire_after"})
@@ -156,78 +132,9 @@ async def steer_job(
         # A started job may belong in a narrower lane, which the life cycle knows best.
         await review(connection, [job.id], limits.daily_quota, now)
         await announce_change(connection)
-    return _shown(Placement(**_placement(terms_in_force(of_batch, terms.text(), "{}"))))
-
-
-async def steer_volunteer(connection: Connection, who: str, changes: Changes) -> Changes:
-    volunteer = await find_volunteer(connection, who)
-    current = {"weight": volunteer.weight, "team": volunteer.team}
-    settings = changed_settings(_VolunteerSettings, current, changes).model_dump()
-    if settings["team"]:
-        team = insert(teams).values(name=settings["team"])
-        await connection.execute(team.on_conflict_do_nothing())
-    await connection.execute(
-        update(volunteers).where(volunteers.c.id == volunteer.id).values(settings)
+    return await job_settings(
+        connection, (await connection.execute(select(jobs).where(is_it))).one()
     )
-    await announce_change(connection)
-    return settings
-
-
-async def steer_preferences(
-    connection: Connection, who: str, venue: str, changes: Changes
-) -> Changes:
-    """A new venue starts as a copy of the default one. `options.NAME` sets one option."""
-    volunteer = await find_volunteer(connection, who)
-    by_venue = dict(read_preferences(volunteer.preferences))
-    current = (by_venue.get(venue) or by_venue.get("", DEFAULTS)).model_dump()
-    if venue and venue not in by_venue and not changes:
-        raise NotFoundError(
-            f"there is no venue {venue!r}; {suggest(venue, filter(None, by_venue))}"
-        )
-    plain = {}
-    for key, value in changes.items():
-        if not key.startswith("options."):
-            plain[key] = value
-        elif value is None:
-            current["options"].pop(key.removeprefix("options."), None)
-        else:
-            current["options"][key.removeprefix("options.")] = str(value)
-    by_venue[venue] = preferences = changed_settings(type(DEFAULTS), current, plain)
-    known = set(await connection.scalars(select(apps.c.name)))
-    for app in set(preferences.apps) - known if "apps" in changes else ():
-        raise MingaError(f"there is no app {app!r}; {suggest(app, known)}")
-    if changes:
-        await save_preferences(connection, volunteer.id, by_venue)
-    return preferences.model_dump(mode="json")
-
-
-async def save_preferences(
-    connection: Connection, volunteer_id: int, by_venue: dict[str, Any]
-) -> None:
-    try:
-        stored = write_preferences(by_venue)
-    except ValidationError as error:
-        raise MingaError(describe(error.errors())) from None
-    change = update(volunteers).where(volunteers.c.id == volunteer_id)
-    await connection.execute(change.values(preferences=stored))
-
-
-async def find_host(connection: Connection, host_id: str, owner_id: int | None = None) -> Row[Any]:
-    is_number = host_id.isascii() and host_id.isdigit() and len(host_id) < 10
-    is_it = hosts.c.id == (int(host_id) if is_number else 0)
-    host = (await connection.execute(select(hosts).where(is_it))).first()
-    if not host or owner_id not in (None, host.volunteer_id):
-        raise NotFoundError(f"there is no host with the id {host_id!r}")
-    return host
-
-
-async def steer_host(
-    connection: Connection, host_id: str, changes: Changes, owner_id: int | None = None
-) -> Changes:
-    host = await find_host(connection, host_id, owner_id)
-    settings = changed_settings(_HostSettings, {"venue": host.venue}, changes).model_dump()
-    await connection.execute(update(hosts).where(hosts.c.id == host.id).values(settings))
-    return settings
 
 
 async def steer_scores(connection: Connection, changes: Changes) -> Changes:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -34,17 +35,18 @@ _COUNT_UP_TO = 300
 def _reason(refusals: list[Refusal]) -> Reason:
     first = refusals[0]
     name = first.rule.name.lower()
-    return Reason(rule=name, hosts=len(refusals), message=str(first), remedy=first.remedy)
+    return Reason(rule=name, hosts=len(refusals), message=str(first), remedy=first.rule.remedy)
 
 
-async def why_host(
-    connection: Connection, links: Links, limits: Limits, host_id: int, now: datetime
-) -> WhyHost:
-    if not (absent := await host_store.one_host(connection, host_id, now)):
-        raise NotFoundError(f"there is no host {host_id}; `minga host list` shows them")
-    [host] = await task_store.as_if_calling(connection, [absent])
+async def fresh_board(connection: Connection, links: Links, limits: Limits) -> Board:
     lanes = await waiting_lanes(connection, _COUNT_UP_TO)
-    board = await load_board(connection, links, limits, Shares(), lanes)
+    return await load_board(connection, links, limits, Shares(), lanes)
+
+
+async def why_host(connection: Connection, board: Board, host_id: int, now: datetime) -> WhyHost:
+    if not (found := await host_store.named_hosts(connection, [host_id], now)):
+        raise NotFoundError(f"there is no host {host_id}; `minga host list` shows them")
+    [host] = await task_store.as_if_calling(connection, found)
     plan = plan_on_paper(host, board, PaperStock(), now.timestamp())
     outlooks = []
     for resource in host.demands:
@@ -57,7 +59,7 @@ async def why_host(
     return WhyHost(
         id=host.id,
         name=host.profile.name,
-        seen_at=absent.seen_at,
+        seen_at=found[0].seen_at,
         tasks_held=len(host.tasks),
         resources=outlooks,
     )
@@ -72,8 +74,14 @@ def _placed_elsewhere(board: Board, host: Host) -> Refusal | None:
 
 
 async def why_job(
-    connection: Connection, links: Links, limits: Limits, job: Row[Any], now: datetime
+    connection: Connection,
+    links: Links,
+    limits: Limits,
+    job: Row[Any],
+    now: datetime,
+    sample: Collection[int] | None = None,
 ) -> WhyJob:
+    """It is tried on the hosts in `sample`, or else on those that called last."""
     view = await describe_job(connection, job)
     queued = (await connection.execute(select(queue).where(queue.c.job_id == job.id))).first()
     lanes = await lanes_by_id(connection, [queued.lane_id] if queued else [])
@@ -93,7 +101,10 @@ async def why_job(
         sole_network=queued.network,
     )
     since, placed_on = now - ACTIVE_FOR, lane.terms.host or 0
-    active = await host_store.active_hosts(connection, since, now, MAX_HOSTS_TRIED, placed_on)
+    if sample is None:
+        active = await host_store.active_hosts(connection, since, now, MAX_HOSTS_TRIED, placed_on)
+    else:
+        active = await host_store.named_hosts(connection, {*sample, placed_on}, now)
     hosts = await task_store.as_if_calling(connection, active)
     board = await load_board(connection, links, limits, Shares(), [lane])
 
@@ -115,7 +126,7 @@ async def why_job(
     if able:
         summary = f"{waits}, and will go out when its turn comes and an able host asks for work."
     elif hosts:
-        summary = f"{waits}, and no active host can take it."
+        summary = f"{waits}, and no active host{' that was tried' * bool(sample)} can take it."
     else:
         summary = f"{waits}, and no host has called in the last {ACTIVE_FOR.days} days. Attach one."
     return WhyJob(

@@ -1,4 +1,4 @@
-"""`minga submitter` and `minga token`."""
+"""`minga submitter`, `minga token` and `minga password-link`."""
 
 from typing import Annotated
 
@@ -29,7 +29,10 @@ def add(
     if as_json:
         return print_json({"email": email, "apps": apps, "token": token})
     print(f"{email} may use {', '.join(apps)}")
-    return print(f"Their token, shown only now:\n  export MINGA_TOKEN={token}") if token else None
+    if token:
+        print(f"Their token, shown only now:\n  export MINGA_TOKEN={token}")
+        print(f"For the web console, they also need the link from `minga password-link {email}`")
+    return None
 
 
 @submitter_commands.command("list")
@@ -91,3 +94,8 @@ def revoke(token_id: int) -> None:
     """End a token at once."""
     Project().revoke_token(token_id)
     print(f"Revoked the token {token_id}")
+
+
+def password_link(email: str) -> None:
+    """Print a link with which that account's owner can set a password, once, within 3 days."""
+    print(Project().password_link(email))

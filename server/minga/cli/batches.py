@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from minga.cli.names import AnyBatch, BatchName
-from minga.cli.output import Json, print_json, print_stderr, print_table, settings_from
+from minga.cli.output import Json, print_json, print_stderr, print_table
 from minga.errors import MingaError
 from minga.jobs.views import JobCounts
 from minga.sdk.batch import Batch
@@ -16,7 +16,7 @@ from minga.sdk.export import write_csv
 from minga.sdk.progress import outlook, second_opinion_note
 from minga.sdk.project import Project
 from minga.sdk.transport import Transport
-from minga.units import counted, harmless
+from minga.units import counted, harmless, settings_from
 
 commands = typer.Typer()
 

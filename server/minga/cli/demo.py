@@ -47,7 +47,9 @@ def run_demo(port: int, *, stay: bool) -> None:
             jobs = list(jobs_in_table(EXAMPLES / APP / "jobs.csv", inputs=[]))
             batch = project.submit(APP, jobs, batch="simulated")
             print(
-                f"\nStatus page:           {url}\nAttach a real client:  {admin.attach}\n\n"
+                f"\nThe site:              {url}\n"
+                f"The admin console:     {url}admin, as {admin.email} with {admin.password}\n"
+                f"Attach a real client:  {admin.attach}\n\n"
                 f"{VOLUNTEERS} simulated volunteers now look for the widest gaps between primes.\n"
                 "They speak BOINC's protocol and really run the program. Two must agree.\n"
             )

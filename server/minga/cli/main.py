@@ -35,6 +35,7 @@ cli.add_typer(access.submitter_commands, name="submitter")
 cli.add_typer(access.token_commands, name="token")
 cli.add_typer(reports.commands, name="report")
 cli.command()(reports.alarms)
+cli.command()(access.password_link)
 
 
 def _show_version(is_asked: bool) -> None:

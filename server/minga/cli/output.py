@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 from pydantic_core import to_jsonable_python
 
-from minga.errors import MingaError
 from minga.units import harmless
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -34,19 +33,6 @@ def print_table(
         print(
             "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
         )
-
-
-def settings_from(pairs: Iterable[str]) -> dict[str, str | None]:
-    """Read KEY=VALUE words. An empty value clears the setting."""
-    settings = {}
-    for pair in pairs:
-        key, has_sign, value = pair.partition("=")
-        if not has_sign:
-            raise MingaError(f"{pair!r} is not KEY=VALUE; write it with no blanks around the =")
-        if key.strip() in settings:
-            raise MingaError(f"{key.strip()} is given twice")
-        settings[key.strip()] = value.strip() or None
-    return settings
 
 
 def print_stderr(title: str, stderr: str) -> None:

@@ -9,7 +9,7 @@ from minga.cli.output import Json, print_json, print_table
 from minga.jobs import report_tables as tables
 from minga.jobs.report_tables import Table
 from minga.sdk.project import Project
-from minga.units import show_duration, show_flops, show_size
+from minga.units import show_flops
 
 commands = typer.Typer(help="Sum up computing, what was learned, and credit.", no_args_is_help=True)
 
@@ -98,21 +98,9 @@ def credit(
             print()
             rows = ([e.name, e.id, f"{e.total:,.2f}", f"{e.recent:,.2f}"] for e in earners)
             print_table([title, "id", "credit", "recent, a day"], rows)
-    if scales := [(app, version) for app in report.apps for version in app.versions]:
+    if (scales := tables.scales(report)).rows:
         print()
-        print_table(
-            ["version", "resource", "valid tasks", "mean PFC", "scale", "min_avg_pfc"],
-            (
-                [
-                    *(f"{app.name}/{each.version}", each.resource, f"{each.samples:,}"),
-                    *(
-                        f"{x:.4g}" if x else "-"
-                        for x in (each.mean_pfc, each.scale, app.min_avg_pfc)
-                    ),
-                ]
-                for app, each in scales
-            ),
-        )
+        _print(scales)
     return None
 
 
@@ -120,24 +108,4 @@ def credit(
 def usage(batch: Annotated[str | None, typer.Argument()] = None, as_json: Json = False) -> None:
     """The computing that each batch has taken, by version. Purged jobs count too."""
     rows = Project().usage(batch)
-    if as_json:
-        return print_json(rows)
-    header = "batch|version|tasks|valid|elapsed|cpu time|credit|peak working set|peak disk"
-    return print_table(
-        header.split("|"),
-        (
-            [
-                *(row.batch, row.version, f"{row.tasks:,}", f"{row.valid:,}"),
-                *(
-                    show_duration(row.elapsed_time),
-                    show_duration(row.cpu_time),
-                    f"{row.credit:,.2f}",
-                ),
-                *(
-                    show_size(size) if size else "-"
-                    for size in (row.peak_working_set, row.peak_disk)
-                ),
-            ]
-            for row in rows
-        ),
-    )
+    print_json(rows) if as_json else _print(tables.usage(rows), "No task has been sent yet.")

@@ -39,7 +39,7 @@ def init(
         return print_json(asdict(project) | {"attach": project.attach})
     return print(
         f"Made the project in {project.folder}\n\n"
-        f"Admin log-in (shown only now):\n"
+        f"Admin log-in for {project.url}admin (shown only now):\n"
         f"  email:    {project.email}\n  password: {project.password}\n\n"
         f"Start it:\n  cd {folder} && minga up\n\n"
         f"Then attach your own computer, whose results need no second opinion:\n  {project.attach}"

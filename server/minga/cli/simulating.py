@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from minga.cli.output import Json, print_json, print_table, settings_from
+from minga.cli.output import Json, print_json, print_table
 from minga.errors import MingaError
-from minga.units import show_duration
+from minga.units import settings_from, show_duration
 
 commands = typer.Typer()
 

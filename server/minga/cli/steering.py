@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 import typer
 
-from minga.cli.output import Json, local_time, print_json, print_table, settings_from
+from minga.cli.output import Json, local_time, print_json, print_table
 from minga.errors import MingaError
 from minga.jobs.views import Reason
 from minga.protocol.resources import LABELS, Resource
 from minga.sdk.project import Project
-from minga.units import counted, harmless, show_duration
+from minga.units import counted, harmless, settings_from, show_duration
 
 commands = typer.Typer()
 class_commands = typer.Typer(help="Load and list plan classes.", no_args_is_help=True)
@@ -21,12 +21,12 @@ commands.add_typer(why_commands, name="why")
 
 @commands.command("set")
 def change(
-    subject: Literal["batch", "job", "volunteer", "preferences", "host", "scores"],
+    subject: Literal["app", "batch", "job", "volunteer", "preferences", "host", "scores"],
     words: Annotated[list[str] | None, typer.Argument(metavar="[NAME] [KEY=VALUE]...")] = None,
     venue: Annotated[str, typer.Option(help="For preferences.")] = "",
     as_json: Json = False,
 ) -> None:
-    """Change weights, priorities, placement or preferences, and show them. KEY= clears one."""
+    """Change settings, placement or preferences, and show them. KEY= clears one."""
     pairs = list(words or [])
     if subject != "scores" and (not pairs or (len(pairs) == 1 and "=" in pairs[0])):
         raise MingaError(f"say which, as in `minga set {subject} NAME KEY=VALUE`")

@@ -1,17 +1,16 @@
 """`minga submit`."""
 
-from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from minga.cli.batches import fetch_into, require_results
 from minga.cli.names import AppName
-from minga.cli.output import Json, print_json, settings_from
-from minga.errors import MingaError, suggest
+from minga.cli.output import Json, print_json
+from minga.errors import MingaError
 from minga.sdk.project import Project
-from minga.units import counted
+from minga.units import counted, settings_from
 
 commands = typer.Typer()
 
@@ -44,7 +43,9 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Submit jobs: all of them or, if any is wrong, none."""
+    from minga.sdk.gathering import gather_jobs
     from minga.sdk.submission import OfFixedFiles
+    from minga.sdk.sweeps import values_in
 
     if files and table:
         raise MingaError("give either input files or --table FILE")
@@ -53,7 +54,8 @@ def submit(
     if broadcast and (wait or fetch):
         raise MingaError("a broadcast goes on until it is cancelled, so it cannot be waited for")
     project, shared = Project(), settings_from(settings or [])
-    jobs = _jobs(project.app(app).inputs, files or [], table, sweep or [], args, shared)
+    swept = {key: values_in(text or "") for key, text in settings_from(sweep or []).items()}
+    jobs = gather_jobs(project.app(app).inputs, files or [], table, swept, args, shared)
     submitted = project.submit(app, OfFixedFiles(jobs), batch, broadcast=broadcast)
     assert submitted.submitted
     count, is_repeat = submitted.submitted.jobs, submitted.submitted.is_repeat
@@ -71,35 +73,3 @@ def submit(
         print_json({"batch": submitted.name, **facts})
     if counts:
         require_results(submitted, counts)
-
-
-def _jobs(
-    inputs: Sequence[str],
-    files: Sequence[Path],
-    table: Path | None,
-    swept: Sequence[str],
-    args: str | None,
-    shared: Mapping[str, str | None],
-) -> Iterable[Mapping[str, Any]]:
-    from minga.jobs.spec import JOB_KEYS
-    from minga.sdk.sweeps import fields_in, sweep, values_in
-    from minga.sdk.tables import jobs_for_files, jobs_in_table
-
-    parameters = {key: values_in(text or "") for key, text in settings_from(swept).items()}
-    folders = {name.rstrip("/"): name for name in inputs}
-    shared = {folders.get(key, key): value for key, value in shared.items()}
-    for key in shared.keys() - {*inputs, *JOB_KEYS, *fields_in(args or "")}:
-        raise MingaError(
-            f"{key!r} is not an input or a setting; {suggest(key, [*inputs, *JOB_KEYS])}"
-        )
-    jobs: Iterable[Mapping[str, Any]] = [{}]
-    if table:
-        jobs = jobs_in_table(table, inputs, fields_in(args or ""))
-    elif files:
-        given = {folders.get(key, key) for key in (*shared, *parameters)}
-        jobs = jobs_for_files(files, [name for name in inputs if name not in given])
-    if shared:
-        jobs = ({**shared, **job} for job in jobs)
-    if args is None and parameters:
-        args = " ".join(f"{{{key}}}" for key in parameters if key.rstrip("/") not in folders)
-    return jobs if args is None else sweep(parameters, args, jobs)

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
-from sqlalchemy import text, update
+from sqlalchemy import func, insert, text, update
 
 from minga.credit.averages import Average
 from minga.credit.scales import VersionStats, is_assumed, new_scales, target_pfc
 from minga.db.engine import Connection
 from minga.db.locks import Lock, acquire
-from minga.db.tables import apps, versions
+from minga.db.tables import apps, scale_history, versions
 from minga.protocol.resources import ANONYMOUS_PLATFORM
 
 _CURRENT_VERSIONS = text(f"""
@@ -35,5 +35,7 @@ async def update_scales(connection: Connection) -> int:
             await connection.execute(
                 update(versions).where(versions.c.id == version_id).values(pfc_scale=scale)
             )
+            noted = {"version_id": version_id, "set_at": func.clock_timestamp(), "scale": scale}
+            await connection.execute(insert(scale_history).values(noted))
             scaled += 1
     return scaled

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import text
 
-from minga.credit.averages import Credit
+from minga.credit.averages import HALF_LIFE, Credit
 from minga.credit.claims import CREDIT_PER_FLOP
 from minga.db.engine import Connection
 from minga.db.rows import Rows
@@ -35,6 +35,18 @@ _RECENT_CLAIMS = text("""
     SELECT COALESCE(sum(recent), 0) FROM credit_totals
     WHERE owner = 'version' AND updated_at > :since
 """)
+RECENT = f"""recent * power(
+    0.5, least(200, greatest(0, date_part('epoch', now() - updated_at)) / {HALF_LIFE})
+)"""
+"""`Credit.recent_at` the present, for sorting and summing in SQL."""
+
+
+def with_credit(owner: str, owner_id: str, alias: str = "earned") -> str:
+    """A join that adds the columns `credit` and `recent`, which are 0 until some is earned."""
+    return f"""CROSS JOIN LATERAL (
+        SELECT COALESCE(max(total), 0) AS credit, COALESCE(max({RECENT}), 0) AS recent
+        FROM credit_totals WHERE owner = '{owner}' AND id = {owner_id}
+    ) {alias}"""
 
 
 class Earnings:

@@ -26,6 +26,10 @@ class Lock(IntEnum):
     QUOTA = 11
     STORAGE = 12
     ALARMS = 13
+    ROLES = 14
+    FIGURES = 15
+    EXPORT = 16
+    ATTEMPTS = 17
 
 
 _ACQUIRE = text("SELECT pg_advisory_xact_lock(:kind, :subject)")

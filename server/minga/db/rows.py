@@ -40,3 +40,8 @@ def same(indexed_column: str, value: str) -> str:
     Given `=`, it may scan the whole index of a table that is small for now, and keep that plan.
     """
     return f"{indexed_column} BETWEEN {value} AND {value}"
+
+
+def starts_with(indexed: str, start: str) -> str:
+    """Unlike LIKE, it needs no escapes, and any plan can use the index."""
+    return f"{indexed} >= {start} AND {indexed} < {start} || chr(1114111)"

@@ -60,6 +60,8 @@ class CreditOwner(StrEnum):
 REPORTABLE = (TaskState.RUNNING, TaskState.TIMED_OUT, TaskState.LOST)
 COUNTING = (TaskState.RUNNING, TaskState.RETURNED, TaskState.VALID, TaskState.INVALID)
 """Running and successful tasks, of which a volunteer has at most one for each job."""
+IS_PAST = "COALESCE(state <> 'running', false)"
+"""Spelt so that only a statement which means to can choose the index `tasks_past`."""
 
 
 def sql_list(states: tuple[TaskState, ...]) -> str:

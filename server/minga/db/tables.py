@@ -29,7 +29,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-from minga.db.states import COUNTING, CreditOwner, Finding, JobState, TaskState, sql_list
+from minga.db.states import COUNTING, IS_PAST, CreditOwner, Finding, JobState, TaskState, sql_list
 from minga.protocol.resources import Resource
 
 metadata = MetaData(
@@ -102,6 +102,10 @@ project = Table(
     _required("retired_keys", JSONB, default="'[]'", comment="Each, and its signature of the next"),
     _required("scores", JSONB, default="'{}'", comment="The score weights that an admin has set"),
     Column("cpu_flops_cap", Double, comment="From the census: the most that a core is believed"),
+    _required("about", Text, default="''", comment="The home page's Markdown"),
+    _required("terms", Text, default="''", comment="Markdown. Empty for the usual ones"),
+    Column("terms_changed_at", Moment),
+    _required("sign_up", Text, default="'open'", comment="open, invite or closed"),
     CheckConstraint("is_the_one", name="one_project"),
 )
 
@@ -133,7 +137,19 @@ doomed_blobs = Table(
     comment="Their rows in files are gone, and they may still be in the blob store",
 )
 
-teams = Table("teams", metadata, _id(), _required("name", Text, unique=True))
+teams = Table(
+    "teams",
+    metadata,
+    _id(),
+    _required("name", Text, unique=True, comment="Jobs are placed by it, so it never changes"),
+    *(_required(name, Text, default="''") for name in ("description", "url", "country")),
+    Column("founder_id", Integer),
+    _required("is_open", Boolean, default="false", comment="Anyone may join"),
+    _required("is_hidden", Boolean, default="false"),
+    _created_at(),
+    Index("teams_by_name", text("lower(name)"), unique=True),
+    Index("teams_by_founder", "founder_id"),
+)
 
 volunteers = Table(
     "volunteers",
@@ -150,9 +166,85 @@ volunteers = Table(
     Column("team", ForeignKey("teams.name", onupdate="CASCADE")),
     _required("weight", Double, default="1", comment="As a submitter"),
     Column("preferences", Text, comment="JSON, by venue. The default venue is ''"),
+    Column("computing", Text, comment="JSON: the preferences that hold for all projects"),
+    _required("venue", Text, default="''", comment="Of new hosts"),
+    *(_required(name, Text, default="''") for name in ("country", "url")),
+    _required("shows_hosts", Boolean, default="false"),
+    Column("accepted_terms_at", Moment),
+    Column("exported_since", Moment, comment="Their consent to the statistics export"),
+    _required(
+        "is_confirmed", Boolean, default="false", comment="They set their password through a link"
+    ),
+    _required("is_blocked", Boolean, default="false"),
+    Column("erased_at", Moment),
     Column("signup_network", Text),
     _created_at(),
     Index("volunteers_by_signup", "signup_network", "created_at"),
+    Index("volunteers_by_team", "team", "id"),
+    Index("volunteers_by_name", text("lower(name)")),
+    Index("volunteers_who_are_admins", "id", postgresql_where=text("is_admin")),
+    Index("volunteers_who_are_blocked", "id", postgresql_where=text("is_blocked")),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    _key("sha256", Text),
+    _required("volunteer_id", ForeignKey("volunteers.id")),
+    _required("expires_at", Moment),
+    Index("sessions_by_volunteer", "volunteer_id"),
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    _id(BigInteger),
+    _required("subject", Text, comment="The digest of an email address, and what was tried"),
+    _required("network", Text),
+    _required("made_at", Moment),
+    Index("attempts_by_subject", "subject"),
+    Index("attempts_by_network", "network"),
+    comment="Log-ins that have not succeeded, and requests for a password link",
+)
+
+invites = Table(
+    "invites",
+    metadata,
+    _id(),
+    _required("code", Text, unique=True),
+    _required("note", Text),
+    _required("uses_left", Integer),
+    _created_at(),
+)
+
+withdrawals = Table(
+    "withdrawals",
+    metadata,
+    _key("kind", Text),
+    _key("id", Integer),
+    _required("cpid", Text, comment="As it was exported"),
+    _required("withdrawn_at", Moment),
+    comment="The users and hosts that statistics sites are told to delete",
+)
+
+news = Table(
+    "news",
+    metadata,
+    _id(),
+    _required("title", Text),
+    _required("body", Text, comment="Markdown"),
+    _required("is_notice", Boolean, comment="Clients show it too"),
+    _created_at(),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    _id(BigInteger),
+    _required("volunteer_id", ForeignKey("volunteers.id")),
+    _required("what", Text),
+    Column("page", Text, comment="On which it was done. NULL for the API"),
+    _created_at(),
 )
 
 submitters = Table(
@@ -204,6 +296,8 @@ hosts = Table(
     _required("venue", Text, default="''"),
     _required("is_idle", Boolean, default="false", comment="It has a row in idle_hosts"),
     _required("has_mail", Boolean, default="false", comment="Trickle messages wait for it"),
+    _required("is_blocked", Boolean, default="false"),
+    _required("refusal", Text, default="''", comment="The rule, if its last request got no work"),
     Column("broadcasts_had", ARRAY(Integer)),
     _required("seen_at", Moment, default="now()"),
     Column("asked_at", Moment, comment="The last request for work that was considered"),
@@ -211,6 +305,7 @@ hosts = Table(
     _required("sent_today", Text, default="''", comment="The day, then version:count pairs"),
     _created_at(),
     Index("hosts_by_cpid", "volunteer_id", "cpid"),
+    Index("hosts_by_volunteer", "volunteer_id", "id"),
     postgresql_with={"fillfactor": 70},
 )
 
@@ -219,6 +314,7 @@ host_profiles = Table(
     metadata,
     _key("host_id", ForeignKey("hosts.id")),
     _required("profile", JSONB),
+    Index("hosts_by_name", text("lower(profile ->> 'name')")),
 )
 
 idle_hosts = Table(
@@ -242,7 +338,8 @@ apps = Table(
     metadata,
     _id(),
     _required("name", Text, unique=True),
-    _required("manifest", JSONB, comment="The app.toml last published"),
+    _required("manifest", JSONB, comment="The app.toml last published, with any edits"),
+    _required("overruled", JSONB, default="'{}'", comment="app.toml's values of edited settings"),
     _required("size_thresholds", ARRAY(Double), default="'{}'", comment="From the census"),
     _required("fleet", JSONB, default="'[]'", comment="A sample of the devices that can run it"),
     _required("versions_changed_at", Moment, default="now()"),
@@ -392,6 +489,7 @@ jobs = Table(
     Column("ended_at", Moment),
     UniqueConstraint("name", "batch_id"),
     Index("jobs_by_end", "batch_id", "end_rank"),
+    Index("jobs_failed", "batch_id", "end_rank", postgresql_where=text("state = 'failed'")),
     CheckConstraint("(state = 'done') = (accepted_attempt IS NOT NULL)", name="done_has_result"),
     CheckConstraint("(state = 'open') = (end_rank IS NULL)", name="ended_has_rank"),
 )
@@ -481,6 +579,7 @@ tasks = Table(
         "deadline_at",
         postgresql_where=text("state = 'running'"),
     ),
+    Index("tasks_past", "host_id", "sent_at", postgresql_where=text(IS_PAST)),
 )
 
 outputs = Table(
@@ -712,4 +811,40 @@ alarms = Table(
         unique=True,
         postgresql_where=text("cleared_at IS NULL"),
     ),
+)
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    _key("name", Text),
+    _required("content", Text, comment="JSON"),
+    _required("taken_at", Moment),
+    _required("seconds", Double, comment="That it took"),
+    comment="Figures that take too long to work out for each page",
+)
+
+samples = Table(
+    "samples",
+    metadata,
+    _key("taken_at", Moment),
+    *(_required(name, BigInteger) for name in ("waiting", "running", "done", "failed", "hosts")),
+    _required("flops", Double),
+)
+
+credit_days = Table(
+    "credit_days",
+    metadata,
+    _key("owner", _enum(CreditOwner, "credit_owner")),
+    _key("id", Integer),
+    _key("day", Date),
+    _required("total", Double),
+    comment="For volunteers and teams, on the days that they earned",
+)
+
+scale_history = Table(
+    "scale_history",
+    metadata,
+    _key("version_id", ForeignKey("versions.id")),
+    _key("set_at", Moment),
+    _required("scale", Double),
 )

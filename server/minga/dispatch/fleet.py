@@ -56,7 +56,7 @@ async def survey(connection: Connection, links: Links, limits: Limits, now: date
     """Return how many hosts were looked at."""
     await allow_any_plan(connection)
     sample = await host_store.sample_of_hosts(connection, now - SEEN_WITHIN, now, SAMPLE_SIZE)
-    hosts = await as_if_calling(connection, sample)
+    hosts = [host for host in await as_if_calling(connection, sample) if not host.is_blocked]
     board = await load_board(connection, links, limits, Shares(), [])
     stands_for = sample[0].out_of / len(sample) if sample else 1
     for app in board.catalogue.apps.values():

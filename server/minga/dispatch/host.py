@@ -62,6 +62,7 @@ class Host:
     sent_today: dict[int, int] = field(default_factory=dict)
     network: int | None = None
     """Negative. None if it is exempt from the rule of one vote for each."""
+    is_blocked: bool = False
     tasks: list[Running] = field(default_factory=list)
     """What it holds, by the server's records."""
     held_jobs: set[int] = field(default_factory=set)

@@ -42,6 +42,9 @@ class StoredHost(NamedTuple):
     volunteer_created_at: float
     team: str | None
     preferences: str | None
+    computing: str | None
+    team_id: int | None
+    is_blocked: bool
     volunteer_credit: tuple[float, float, datetime] | None
     host_credit: tuple[float, float, datetime] | None
     standings: list[tuple[int, int, float, int, int, int, float]]
@@ -65,6 +68,7 @@ class StoredHost(NamedTuple):
             {row[0]: Standing(*row[1:]) for row in self.standings},
             read_sent_today(self.sent_today, quota_day(self.id, now)),
             self.network,
+            self.is_blocked,
         )
 
 
@@ -86,6 +90,9 @@ _COLUMNS = """
     host.broadcasts_had, host.network,
     volunteer.account_key, volunteer.weak_key, volunteer.name, volunteer.email, volunteer.cpid,
     date_part('epoch', volunteer.created_at), volunteer.team, volunteer.preferences,
+    volunteer.computing,
+    CASE WHEN team IS NOT NULL THEN (SELECT id FROM teams WHERE name = volunteer.team) END,
+    host.is_blocked OR volunteer.is_blocked,
     (SELECT (total, recent, updated_at) FROM credit_totals
         WHERE owner = 'volunteer' AND id = host.volunteer_id),
     (SELECT (total, recent, updated_at) FROM credit_totals
@@ -128,7 +135,7 @@ _SAMPLE = _absent("""
     SELECT id, CAST('{}' AS jsonb), count(*) OVER () FROM hosts WHERE seen_at > :since
     ORDER BY random()
 """)
-_ONE = _absent("SELECT id, CAST('{}' AS jsonb), 1 FROM hosts WHERE id = :id")
+_NAMED = _absent("SELECT id, CAST('{}' AS jsonb), 1 FROM hosts WHERE id = ANY(:ids)")
 _PROFILE = TypeAdapter(Profile)
 
 _IDLE_ROWS = Rows("idle", "host_id integer, devices text")
@@ -179,8 +186,8 @@ async def sample_of_hosts(
     return await _load(connection, _SAMPLE, now, since=since, limit=limit)
 
 
-async def one_host(connection: Connection, host_id: int, now: datetime) -> Absent | None:
-    return next(iter(await _load(connection, _ONE, now, id=host_id, limit=1)), None)
+async def named_hosts(connection: Connection, ids: Collection[int], now: datetime) -> list[Absent]:
+    return await _load(connection, _NAMED, now, ids=list(ids), limit=len(ids))
 
 
 async def save_idle(

@@ -106,12 +106,13 @@ class Planner:
         """The lanes that have nothing more for a version."""
         self._holdings = Holdings(host, board.catalogue, board.policy.limits)
         self.budgets = self._holdings.budgets()
+        if host.is_blocked:
+            self.refuse_all(Rule.BLOCKED)
 
-    def refuse_as_too_soon(self) -> None:
+    def refuse_all(self, rule: Rule, needs: float = 0) -> None:
         self._room = 0
-        interval = self._board.policy.limits.request_interval
         for resource in self.budgets:
-            self._refuse(resource, Refusal(Rule.TOO_SOON, resource, needs=interval))
+            self._refuse(resource, Refusal(rule, resource, needs=needs))
 
     def resend(self, task: Running, lane: Lane, job: QueuedJob) -> bool:
         """Send a lost task again, if the host can still do it in time."""

@@ -37,11 +37,16 @@ class Rule(IntEnum):
     DAILY_QUOTA = auto()
     IN_PROGRESS = auto()
     TOO_SOON = auto()
+    BLOCKED = auto()
 
     @property
     def may_pass_soon(self) -> bool:
         """Whether work is likely to come without anyone changing anything."""
-        return not (self is Rule.NO_VERSION or Rule.BETA <= self <= Rule.DISK)
+        return not (self in (Rule.NO_VERSION, Rule.BLOCKED) or Rule.BETA <= self <= Rule.DISK)
+
+    @property
+    def remedy(self) -> str:
+        return _WORDINGS[self].to_admin
 
 
 class _Wording(NamedTuple):
@@ -160,6 +165,9 @@ _WORDINGS = {
     Rule.TOO_SOON: _Wording(
         "Ask for work at most every {needs_time}.", "Lower `request_interval`."
     ),
+    Rule.BLOCKED: _Wording(
+        "The project has blocked this computer or its account.", "Unblock it on its page."
+    ),
 }
 
 
@@ -182,7 +190,3 @@ class Refusal(NamedTuple):
             has_time=show_duration(self.has),
             tasks=counted(int(self.has), f"{kind} task".lstrip()),
         )
-
-    @property
-    def remedy(self) -> str:
-        return _WORDINGS[self.rule].to_admin

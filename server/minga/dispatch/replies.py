@@ -1,19 +1,24 @@
 """Turns what was decided for a call into the reply that the client gets."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from minga.accounts.computing import read_computing
+from minga.accounts.preferences import project_block
 from minga.credit.averages import Credit
 from minga.dispatch.planner import Placement, Plan
 from minga.dispatch.policy import TYPICAL_CORE_FLOPS
 from minga.dispatch.refusals import Rule
 from minga.dispatch.visit import Visit
 from minga.files.links import Links
+from minga.protocol.documents import element, elements
 from minga.protocol.names import input_name, task_name, workunit_name
 from minga.protocol.reply import AccountSummary, SchedulerReply, TaskToRun
 from minga.protocol.upload import MAX_UPLOAD_SIZE
 from minga.settings import Settings
-from minga.units import MINUTE
+from minga.units import HOUR, MINUTE
 
+NOTICES_PATH, NOTICES_INTERVAL = "notices.php", 6 * HOUR
 TIME_LIMIT_FACTOR = 10
 """The client kills a task after this many times its deadline's span. Estimates can be far out,
 and a benchmark that is run later shortens the limit, so only a hung task should meet it."""
@@ -33,6 +38,7 @@ class Replies:
     def __init__(self, settings: Settings, links: Links) -> None:
         self._settings = settings
         self._links = links
+        self._pages = _pages(settings)
         interval = settings.limits.request_interval
         self._request_delay = interval + 1 if interval else 0
 
@@ -55,6 +61,7 @@ class Replies:
             aborts=visit.aborts,
             trickles=visit.trickles,
             tasks=tasks,
+            blocks=[self._pages, *_preferences(visit)],
         )
         if visit.enrolment:
             reply.new_host_id = visit.stored.id
@@ -135,4 +142,29 @@ def _account(visit: Visit) -> AccountSummary:
         *_credit(stored.volunteer_credit, visit.now),
         stored.created_at,
         *_credit(stored.host_credit, visit.now),
+        stored.team_id or 0,
+        stored.team or "",
+        stored.venue,
     )
+
+
+def _pages(settings: Settings) -> str:
+    """The buttons in BOINC Manager, and the feed of notices."""
+    pages = {"Your account": "account", "Your tasks": "account/tasks", "Teams": "teams"}
+    urls = {name: settings.url + path for name, path in pages.items()}
+    if settings.forum_url:
+        urls["Forum"] = settings.forum_url
+    buttons = [{"name": name, "description": name, "url": url} for name, url in urls.items()]
+    feed = {"url": settings.url + NOTICES_PATH, "poll_interval": NOTICES_INTERVAL}
+    return elements({"gui_urls": {"gui_url": buttons}, "rss_feeds": {"rss_feed": feed}})
+
+
+def _preferences(visit: Visit) -> Iterator[str]:
+    stored = visit.stored
+    if stored.preferences:
+        yield project_block(stored.preferences, stored.venue)
+    # Older clients take whatever comes, even over another project's newer preferences.
+    if stored.computing:
+        computing = read_computing(stored.computing)
+        if computing.changed_at > visit.request.preferences_time:
+            yield element("global_preferences", computing.xml())

@@ -35,7 +35,7 @@ _HOSTS = Rows(
     "new",
     """id integer, cpid text, seqno integer, profile_checksum bigint, on_frac float8,
     active_frac float8, gpu_active_frac float8, usable_disk float8, asked_at float8,
-    running_since float8, sent_today text, network integer, is_idle boolean""",
+    running_since float8, sent_today text, network integer, refusal text, is_idle boolean""",
 )
 _SAVE = text(f"""
     WITH sent AS (
@@ -57,8 +57,15 @@ _SAVE = text(f"""
         on_frac = new.on_frac, active_frac = new.active_frac, gpu_active_frac = new.gpu_active_frac,
         usable_disk = new.usable_disk, seen_at = :now, asked_at = to_timestamp(new.asked_at),
         running_since = to_timestamp(floor(new.running_since)), sent_today = new.sent_today,
-        network = new.network, is_idle = new.is_idle, has_mail = false
+        network = new.network, is_idle = new.is_idle, has_mail = false,
+        refusal = COALESCE(new.refusal, hosts.refusal)
     FROM {_HOSTS} WHERE {same("hosts.id", "new.id")}
+""")
+_CPIDS = Rows("new", "id integer, cpid text")
+_ADOPT_CPIDS = text(f"""
+    UPDATE volunteers SET cpid = new.cpid FROM {_CPIDS} WHERE volunteers.id = (
+        SELECT id FROM volunteers WHERE id = new.id FOR NO KEY UPDATE SKIP LOCKED
+    )
 """)
 # The share lock keeps a batch that is being cancelled from gaining a job.
 _JOB_FROM_BROADCAST = text("""
@@ -118,6 +125,8 @@ async def save(
         await save_idle(connection, changed, now)
     if profiles := {v.host.id: v.host.profile for v in visits if v.has_new_profile}:
         await save_profiles(connection, profiles)
+    if cpids := {v.host.volunteer_id: v.request.volunteer_cpid for v in visits if v.has_older_cpid}:
+        await connection.execute(_ADOPT_CPIDS, _CPIDS.bind(cpids.items()))
     return list(set(moved.values()))
 
 

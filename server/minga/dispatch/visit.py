@@ -1,5 +1,6 @@
 """One host's call, from the moment that its record is locked to the moment that it is saved."""
 
+import re
 from hmac import compare_digest
 from random import Random
 
@@ -17,7 +18,8 @@ from minga.protocol.request import SchedulerRequest, Trickle
 from minga.protocol.resources import Resource
 
 MAX_STRAYS = 2000
-_AT_A_LIMIT = (Rule.DAILY_QUOTA, Rule.IN_PROGRESS)
+_CPID = re.compile("[0-9a-f]{32}")
+_AT_A_LIMIT = (Rule.DAILY_QUOTA, Rule.IN_PROGRESS, Rule.BLOCKED)
 
 
 def is_recognised(request: SchedulerRequest, stored: StoredHost) -> bool:
@@ -71,7 +73,14 @@ class Visit:
     def takes_lost_tasks(self) -> bool:
         """A known host that is back without its id has attached again, or is its twin."""
         is_back = self.enrolment and self.stored.seqno != UNCONFIRMED
-        return not (is_back or self.request.refuses_work)
+        return not (is_back or self.request.refuses_work or self.host.is_blocked)
+
+    @property
+    def has_older_cpid(self) -> bool:
+        """Statistics sites add up a volunteer's projects once all have taken the oldest."""
+        cpid, stored = self.request.volunteer_cpid, self.stored
+        is_other = cpid != stored.volunteer_cpid and self.request.key == stored.account_key
+        return is_other and bool(_CPID.fullmatch(cpid))
 
     def report_rows(self) -> list[tuple[object, ...]]:
         rows = []
@@ -134,9 +143,9 @@ class Visit:
             # It takes one new key in each reply, and would refuse the files until it has the last.
             self.host.demands, self.lost = {}, []
         self.planner = Planner(self.host, board, self.now, chance)
-        asked_at = self.stored.asked_at
-        if asked_at and 0 <= self.now - asked_at < board.policy.limits.request_interval:
-            self.planner.refuse_as_too_soon()
+        asked_at, interval = self.stored.asked_at, board.policy.limits.request_interval
+        if asked_at and 0 <= self.now - asked_at < interval:
+            self.planner.refuse_all(Rule.TOO_SOON, interval)
         elif self.host.demands:
             self._asked_at = self.now
 
@@ -169,4 +178,12 @@ class Visit:
             min(sent_at, default=None),
             write_sent_today(self.host.sent_today, quota_day(self.stored.id, self.now)),
             self.host.network,
+            self._refusal(),
         )
+
+    def _refusal(self) -> str | None:
+        """None if it did not ask."""
+        plan = self.planner.plan
+        if plan.new or plan.resent:
+            return ""
+        return bound.rule.name.lower() if (bound := plan.binding_refusal) else None

@@ -13,6 +13,8 @@ from minga.dispatch.fleet import survey
 from minga.dispatch.hurry import mark_late_tasks
 from minga.dispatch.probes import send_probes
 from minga.duties.alarms import watch
+from minga.duties.figures import keep_history, refresh_figures
+from minga.figures.export import export_statistics
 from minga.files.deletion import delete_loose_files
 from minga.files.links import Links
 from minga.jobs.store import tidy_lanes
@@ -73,6 +75,10 @@ async def _fleet(place: Workplace, now: datetime) -> int:
     return count
 
 
+async def _statistics(place: Workplace, now: datetime) -> int:
+    return await export_statistics(place.engine, place.blobs, now)
+
+
 def _in_transaction(work: Callable[[Connection, datetime], Awaitable[int]]) -> Pass:
     async def run(place: Workplace, now: datetime) -> int:
         async with place.engine.begin() as connection:
@@ -105,5 +111,8 @@ DUTIES: dict[str, Duty] = {
     "feeder": Duty(_feeder, "lanes closed", MINUTE),
     "scales": Duty(_scales, "versions scaled", 10 * MINUTE),
     "census": Duty(_in_transaction(take_census), "apps sized", HOUR),
+    "figures": Duty(lambda place, now: refresh_figures(place.engine, now), "figures taken", 10),
+    "history": Duty(_in_transaction(keep_history), "rows noted or forgotten", HOUR),
+    "statistics": Duty(_statistics, "records exported", 6 * HOUR),
 }
 INTERVALS: dict[str, float] = {name: duty.interval for name, duty in DUTIES.items()}

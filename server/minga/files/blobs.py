@@ -71,8 +71,9 @@ class BlobStore:
         self._promised = 0
         self._blobs = root / "blobs"
         self.incoming = root / "incoming"
+        self.statistics = root / "stats"
         root.mkdir(mode=0o700, exist_ok=True)
-        for folder in (self._blobs, self.incoming):
+        for folder in (self._blobs, self.incoming, self.statistics):
             folder.mkdir(exist_ok=True)
 
     def path(self, sha256: str) -> Path:
@@ -106,8 +107,10 @@ class BlobStore:
             self._promised -= size
 
     @asynccontextmanager
-    async def receiving(self, sha256: str, chunks: AsyncIterable[bytes]) -> AsyncIterator[Arrival]:
-        """Take in a stream, if it has the digest that its sender gave."""
+    async def receiving(
+        self, sha256: str | None, chunks: AsyncIterable[bytes]
+    ) -> AsyncIterator[Arrival]:
+        """Take in a stream, if it has any digest that its sender gave."""
         path, digests = self.temporary_path(), Digests()
         try:
             with path.open("wb") as file:
@@ -116,7 +119,7 @@ class BlobStore:
                     digests.update(chunk)
                     file.write(chunk)
             blob = digests.blob()
-            if blob.sha256 != sha256:
+            if sha256 not in (None, blob.sha256):
                 raise MingaError("the file changed while it was being sent; send it again")
             yield arrival_at(path, blob)
         finally:

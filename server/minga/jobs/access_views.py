@@ -19,6 +19,10 @@ class Submitter(Strict):
     """Of inputs on the server."""
 
 
+class SubmitterView(Submitter):
+    id: int
+
+
 class TokenRequest(Strict):
     holder: str | None = Field(None, max_length=254, pattern=_PRINTABLE)
     """An id or an email address. By default, the caller."""

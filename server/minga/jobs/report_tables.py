@@ -15,6 +15,7 @@ class Table(NamedTuple):
     """How far each row is indented."""
     bars: Sequence[float] = ()
     """A share for each row, to be drawn."""
+    bars_show: str = ""
 
 
 def _percent(share: float | None) -> str:
@@ -27,6 +28,11 @@ def _times(factor: float | None) -> str:
 
 def _size(size: float | None, host: int | None = None) -> str:
     return show_size(size) + f" (host {host})" * bool(host) if size else "-"
+
+
+def _of_the_most(amounts: Sequence[float]) -> list[float]:
+    most = max(amounts, default=0) or 1
+    return [amount / most for amount in amounts]
 
 
 def _walk(entries: list[views.TimeEntry], depth: int = 0) -> Iterator[tuple[int, views.TimeEntry]]:
@@ -51,6 +57,7 @@ def time(report: views.TimeReport) -> Table:
         hidden if report.hidden else "",
         [depth for depth, _ in entries],
         [each.share for _, each in entries],
+        "share of all time",
     )
 
 
@@ -69,7 +76,8 @@ def efficiency(report: views.EfficiencyReport) -> Table:
     note = (
         "Times are as clients report them. GPU use is measured on the host, or inferred from them."
     )
-    return Table(header.split("|"), rows, note)
+    uses = [each.cpu_use if each.gpu_use is None else each.gpu_use for each in report.batches]
+    return Table(header.split("|"), rows, note, (), [use or 0 for use in uses], "GPU or CPU use")
 
 
 def gpu_days(report: views.EfficiencyReport) -> Table:
@@ -78,7 +86,7 @@ def gpu_days(report: views.EfficiencyReport) -> Table:
         for day in report.days
     ]
     shares = [day.cpu_bound_share for day in report.days]
-    return Table(["day", "GPU time", "on CPU-bound work"], rows, bars=shares)
+    return Table(["day", "GPU time", "on CPU-bound work"], rows, bars=shares, bars_show="share")
 
 
 def memory(report: list[views.MemoryUse]) -> Table:
@@ -94,7 +102,9 @@ def memory(report: list[views.MemoryUse]) -> Table:
         ]
         for each in report
     ]
-    return Table(header.split("|"), rows, "Bounds are the highest that a task was sent with.")
+    note = "Bounds are the highest that a task was sent with."
+    shares = [(each.peak_memory or 0) / (each.memory_bound or 1) for each in report]
+    return Table(header.split("|"), rows, note, (), shares, "peak of memory bound")
 
 
 def versions(report: list[views.VersionChange]) -> Table:
@@ -109,7 +119,8 @@ def versions(report: list[views.VersionChange]) -> Table:
         ]
         for each in report
     ]
-    return Table(header.split("|"), rows)
+    shares = [each.failure_share for each in report]
+    return Table(header.split("|"), rows, bars=shares, bars_show="failed")
 
 
 def estimates(report: list[views.Estimates]) -> Table:
@@ -126,7 +137,35 @@ def estimates(report: list[views.Estimates]) -> Table:
         ]
         for each in report
     ]
-    return Table(header.split("|"), rows, "Multiples of what was declared. `exact` overrules them.")
+    note = "Multiples of what was declared. `exact` overrules them."
+    times = _of_the_most([each.cpu_time * each.declared["flops"] for each in report])
+    return Table(header.split("|"), rows, note, (), times, "a job's CPU time")
+
+
+def scales(report: views.CreditReport) -> Table:
+    rows = [
+        [
+            *(f"{app.name}/{each.version}", each.resource, f"{each.samples:,}"),
+            *(f"{x:.4g}" if x else "-" for x in (each.mean_pfc, each.scale, app.min_avg_pfc)),
+        ]
+        for app in report.apps
+        for each in app.versions
+    ]
+    return Table(["version", "resource", "valid tasks", "mean PFC", "scale", "min_avg_pfc"], rows)
+
+
+def usage(report: list[views.Usage]) -> Table:
+    header = "batch|version|tasks|valid|elapsed|cpu time|credit|peak working set|peak disk"
+    rows = [
+        [
+            *(each.batch, each.version, f"{each.tasks:,}", f"{each.valid:,}"),
+            *map(show_duration, (each.elapsed_time, each.cpu_time)),
+            *(f"{each.credit:,.2f}", _size(each.peak_working_set), _size(each.peak_disk)),
+        ]
+        for each in report
+    ]
+    times = _of_the_most([each.elapsed_time for each in report])
+    return Table(header.split("|"), rows, bars=times, bars_show="elapsed")
 
 
 def alarms(found: list[views.Alarm]) -> Table:

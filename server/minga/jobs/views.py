@@ -1,5 +1,6 @@
 """What the API says about batches, jobs, tasks and hosts."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal
 
@@ -14,6 +15,11 @@ class JobCounts(View):
     done: int = 0
     failed: int = 0
     cancelled: int = 0
+
+    @classmethod
+    def sum(cls, parts: Iterable["JobCounts"]) -> "JobCounts":
+        listed = list(parts)
+        return cls(**{state: sum(getattr(p, state) for p in listed) for state in cls.model_fields})
 
     @property
     def ended(self) -> int:

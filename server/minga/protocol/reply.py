@@ -100,6 +100,9 @@ class AccountSummary:
     host_created_at: float
     host_credit: float
     host_recent_credit: float
+    team_id: int
+    team: str
+    venue: str
 
 
 @dataclass(slots=True)
@@ -122,6 +125,8 @@ class SchedulerReply:
     messages: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     tasks: list[TaskToRun] = field(default_factory=list)
+    blocks: list[str] = field(default_factory=list)
+    """Whole elements, such as preferences, that are written once for many replies."""
 
 
 def md5_hex(text: str) -> str:
@@ -153,6 +158,7 @@ def render_reply(reply: SchedulerReply) -> bytes:
             )
     if reply.account:
         parts.append(_account(reply.account))
+    parts += reply.blocks
     if reply.new_host_id:
         parts.append(f"<hostid>{reply.new_host_id}</hostid>\n")
     if reply.code_sign_key:
@@ -190,6 +196,9 @@ def _account(account: AccountSummary) -> str:
         f"<host_total_credit>{account.host_credit:f}</host_total_credit>\n"
         f"<host_expavg_credit>{account.host_recent_credit:f}</host_expavg_credit>\n"
         f"<host_create_time>{account.host_created_at:.0f}</host_create_time>\n"
+        f"<teamid>{account.team_id}</teamid>\n"
+        f"<team_name>{account.team and escape(account.team)}</team_name>\n"
+        f"<host_venue>{account.venue}</host_venue>\n"
     )
 
 

@@ -175,3 +175,7 @@ class SchedulerRequest:
     sticky_files: set[str]
     trickles: list[Trickle]
     has_trickles: bool
+    preferences_time: float
+    """When the computing preferences that it holds were changed."""
+    volunteer_cpid: str
+    """The oldest that it knows, from any project."""

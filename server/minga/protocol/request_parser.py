@@ -39,11 +39,11 @@ MAX_DEMAND = 28 * DAY
 
 
 _TOP = PROFILE_TAGS + tag_names("""authenticator hostid rpc_seqno work_req_seconds cpu_req_secs
-    cpu_req_instances estimated_delay dont_send_work code_sign_key""")
+    cpu_req_instances estimated_delay dont_send_work code_sign_key cross_project_id""")
 _BLOCKS = tag_names("""working_global_preferences time_stats host_info disk_usage coprocs
     app_versions other_results user_keywords""")
 _PREFERENCES = tag_names("""max_ncpus_pct ram_max_used_busy_pct ram_max_used_idle_pct
-    disk_max_used_gb disk_max_used_pct disk_min_free_gb""")
+    disk_max_used_gb disk_max_used_pct disk_min_free_gb mod_time""")
 _TIME = tag_names("on_frac active_frac gpu_active_frac")
 _HOST = HOST_TAGS + tag_names("host_cpid d_total d_free")
 _RESULT = tag_names("""name state exit_status final_cpu_time final_elapsed_time
@@ -96,6 +96,8 @@ def parse_request(body: bytes) -> SchedulerRequest:
         },
         trickles=_trickles(sections.trickles),
         has_trickles=bool(sections.trickles),
+        preferences_time=number(preferences, "mod_time"),
+        volunteer_cpid=text(top, "cross_project_id"),
     )
 
 

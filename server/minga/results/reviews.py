@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import text
 
 from minga.db.engine import Connection
+from minga.db.states import IS_PAST
 
 SET_ASIDE_FOR = timedelta(minutes=10)
 
@@ -26,9 +27,9 @@ _TIME_OUT = text("""
     )
     INSERT INTO reviews (job_id, due_at) SELECT job_id, :now FROM overdue
 """)
-_HOSTS_OPEN_JOBS = text("""
-    INSERT INTO reviews (job_id, due_at)
-    SELECT job_id, :now FROM tasks WHERE host_id = :host_id AND state IN ('running', 'returned')
+_HOSTS_OPEN_JOBS = text(f"""
+    INSERT INTO reviews (job_id, due_at) SELECT job_id, :now FROM tasks
+    WHERE host_id = :host_id AND (state = 'running' OR {IS_PAST} AND state = 'returned')
 """)
 
 

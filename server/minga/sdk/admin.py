@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from minga.accounts.callers import Scope
-from minga.jobs.access_views import NewToken, Submitter, TokenView
+from minga.jobs.access_views import NewToken, SubmitterView, TokenView
 from minga.jobs.report_views import Alarm, CreditReport, TimeReport, VersionChange
 from minga.jobs.views import DutyView, HostView, PlanClassView, Recalled, RecallView, WhyHost
 from minga.sdk.transport import Transport, app_path
@@ -62,11 +62,15 @@ class Administration:
         body = {"email": email, "apps": [*apps], "max_jobs": max_jobs, "max_storage": max_storage}
         self._api.call("PUT", "submitters", json=body)
 
-    def submitters(self) -> list[Submitter]:
-        return list(map(Submitter.model_validate, self._api.call("GET", "submitters")))
+    def submitters(self) -> list[SubmitterView]:
+        return list(map(SubmitterView.model_validate, self._api.call("GET", "submitters")))
 
     def remove_submitter(self, email: str) -> None:
         self._api.call("DELETE", "submitters", params={"email": email})
+
+    def password_link(self, email: str) -> str:
+        """It lets whoever has it set that account's password, once, within 3 days."""
+        return str(self._api.call("POST", "password-links", params={"email": email}))
 
     def create_token(
         self,

@@ -17,10 +17,11 @@ def _as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def write_csv(jobs: Iterable[JobUsage], file: TextIO) -> int:
+def write_csv(jobs: Iterable[JobUsage], file: TextIO, *, with_header: bool = True) -> int:
     """Return how many jobs there were."""
     writer, count = csv.writer(file), 0
-    writer.writerow(JobUsage.model_fields)
+    if with_header:
+        writer.writerow(JobUsage.model_fields)
     for job in jobs:
         writer.writerow(map(_as_text, job.model_dump(mode="json").values()))
         count += 1

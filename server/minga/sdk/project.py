@@ -115,7 +115,7 @@ class Project(Administration):
     def set(
         self, subject: str, name: object, changes: Mapping[str, Any], *, venue: str = ""
     ) -> dict[str, Any]:
-        """Change settings of a "batch", "job", "volunteer" or "host", "preferences" or "scores"."""
+        """For an "app", "batch", "job", "volunteer" or "host", "preferences" or "scores"."""
         path, query = f"settings/{quote(subject)}", {"name": str(name), "venue": venue}
         return dict(self._api.call("PATCH", path, params=query, json=dict(changes)))
 

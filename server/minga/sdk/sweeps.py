@@ -83,12 +83,12 @@ def _label(key: str, value: object) -> str:
     return f"{key}={name}".replace("/", "_").replace("\\", "_")
 
 
-def values_in(text: str) -> list[str]:
+def values_in(text: str, most: int = MAX_VALUES) -> list[str]:
     """From `a,b,c`, `1..100` or `0..1:0.25`. They stay as they were typed."""
-    values = []
+    values: list[str] = []
     for part in map(str.strip, text.split(",")):
         if match := _RANGE.fullmatch(part):
-            values += _range(match[1], match[2], match[3])
+            values += _range(match[1], match[2], match[3], most - len(values))
         elif part and not _LIKE_A_RANGE.match(part):
             values.append(part)
         else:
@@ -96,14 +96,12 @@ def values_in(text: str) -> list[str]:
     return values
 
 
-def _range(first: str, last: str, given_step: str | None) -> list[str]:
+def _range(first: str, last: str, given_step: str | None, most: int) -> list[str]:
     start, end, step = Decimal(first), Decimal(last), Decimal(given_step or 1)
     if not given_step and "." in first + last:
         raise MingaError(f"give {first}..{last} a step, as in {first}..{last}:0.1")
-    if not step or not 0 <= (end - start) / step < MAX_VALUES:
-        raise MingaError(
-            f"{first}..{last} in steps of {step} must give from 1 to {MAX_VALUES:,} values"
-        )
+    if not step or not 0 <= (end - start) / step < most:
+        raise MingaError(f"{first}..{last} in steps of {step} must give from 1 to {most:,} values")
     width = len(first) if re.fullmatch(r"0\d+", first) else 1
     if "." not in first + last + (given_step or ""):
         return [f"{n:0{width}}" for n in range(int(start), int(end + step.compare(0)), int(step))]

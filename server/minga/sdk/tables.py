@@ -64,12 +64,15 @@ def _files_at(path: Path) -> list[Path]:
 
 
 def jobs_in_table(
-    path: Path, inputs: Sequence[str], parameters: Collection[str] = ()
+    path: Path,
+    inputs: Sequence[str],
+    parameters: Collection[str] = (),
+    find: Callable[[str], str] | None = None,
 ) -> Iterator[Job]:
-    """CSV or JSON Lines. Inputs' paths are relative to the table, or else to the current folder."""
+    """CSV or JSON Lines. Unless `find` is given, inputs are sought beside the table, then here."""
     keys = {name.rstrip("/").casefold(): name for name in inputs}
     keys |= {key.casefold(): key for key in (*parameters, *JOB_KEYS, *inputs)}
-    find = _finder(path.parent)
+    find = find or _finder(path.parent)
     try:
         lines = _lines(path)
         start = list(islice(lines, _MAX_TITLE_LINES))

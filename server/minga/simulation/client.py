@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from io import BytesIO
 
 import httpx
 
@@ -20,7 +21,8 @@ from minga.simulation.messages import (
     write_upload,
 )
 
-_http = httpx.Client(timeout=60, trust_env=False, verify=False)
+_AGENT = {"user-agent": "Simulated BOINC client"}
+_http = httpx.Client(timeout=60, trust_env=False, verify=False, headers=_AGENT)
 
 
 def _found(tag: str, response: httpx.Response) -> str:
@@ -85,7 +87,10 @@ class SimulatedClient:
         """Upload the outputs, given by their open names, and have the next call report the task."""
         for file in finished.task.outputs:
             if (content := outputs.get(file.open_name)) is not None:
-                response = _http.post(file["upload_url"], content=write_upload(file, content))
+                # Given as bytes, what is left of a large body is copied after each send.
+                response = _http.post(
+                    file["upload_url"], content=BytesIO(write_upload(file, content))
+                )
                 if _found("status", response) != "0":
                     raise MingaError(f"an upload failed: {_found('message', response)}")
                 finished.uploaded[file["name"]] = content

@@ -3,10 +3,13 @@
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import Depends, Request
 
+from minga.accounts.attempts import Origin
+from minga.accounts.networks import network_of
 from minga.db.engine import Engine, open_engine
 from minga.db.identity import Identity
 from minga.dispatch.scheduler import Scheduler
@@ -25,6 +28,13 @@ class Services:
     links: Links
     scheduler: Scheduler
     uploads: Uploads
+
+    def origin_of(self, request: Request) -> Origin:
+        network, limits = (
+            network_of(request.client.host if request.client else ""),
+            self.settings.limits,
+        )
+        return Origin(network, datetime.now(UTC), limits.failed_logins, limits.signups_per_hour)
 
 
 @asynccontextmanager

@@ -3,12 +3,22 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import quote
 
 from fastapi import Request
 from fastapi.responses import FileResponse, Response
 
 _BYTES = "application/octet-stream"
 _RESUMING = re.compile(r"bytes=([0-9]{1,9})-")
+
+
+def attachment(name: str) -> dict[str, str]:
+    """The headers of a private file that a browser is to save, and never to show."""
+    return {
+        "content-disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
+        "x-content-type-options": "nosniff",
+        "cache-control": "no-store",
+    }
 
 
 def file_response(

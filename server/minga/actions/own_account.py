@@ -1,0 +1,77 @@
+"""What takes a volunteer's password: changing it, replacing keys, and erasing the account."""
+
+from datetime import datetime
+
+from sqlalchemy import text
+
+from minga.accounts import passwords, sessions, teams, volunteers
+from minga.accounts.attempts import Origin
+from minga.accounts.consent import set_exported
+from minga.accounts.credentials import holds_role, set_credentials
+from minga.accounts.volunteers import Volunteer
+from minga.db.engine import Engine
+from minga.db.states import IS_PAST
+from minga.errors import ForbiddenError
+
+_BLANK = {
+    **dict.fromkeys(("password_hash", "cpid", "venue", "country", "url"), ""),
+    **dict.fromkeys(("preferences", "computing", "signup_network", "accepted_terms_at")),
+    **dict.fromkeys(("shows_hosts", "is_confirmed", "has_trusted_hosts"), False),
+    "name": "Erased",
+}
+_THEIR_HOSTS = "ANY(ARRAY(SELECT id FROM hosts WHERE volunteer_id = :id))"
+# An open job still needs its tasks' networks, for the rule of one vote from each.
+_ERASING = [
+    """
+    UPDATE hosts SET cpid = '', network = NULL, venue = '' WHERE id IN (
+        SELECT id FROM hosts WHERE volunteer_id = :id ORDER BY id FOR NO KEY UPDATE
+    )
+    """,
+    f"""
+    UPDATE host_profiles SET profile = profile || jsonb_build_object(
+        'name', '', 'os_version', '', 'cpu_model', '', 'cpu_features', '', 'keywords', NULL,
+        'own_versions', jsonb_build_array(), 'distros', jsonb_build_array()
+    ) WHERE host_id = {_THEIR_HOSTS}
+    """,
+    f"""
+    UPDATE tasks SET stderr = NULL, (sent_to, reported_from) = (
+        SELECT sent_to, reported_from FROM jobs WHERE id = job_id AND jobs.state = 'open'
+    ) WHERE host_id = {_THEIR_HOSTS} AND {IS_PAST}
+    """,
+    "DELETE FROM credit_days WHERE owner = 'volunteer' AND id = :id",
+    "UPDATE teams SET description = '', url = '' WHERE founder_id = :id",
+    "UPDATE audit SET what = replace(what, :email, '(erased)') WHERE strpos(what, :email) > 0",
+]
+
+
+async def prove(engine: Engine, email: str, password: str, origin: Origin) -> Volunteer:
+    return await volunteers.log_in(engine, email, passwords.client_digest(password, email), origin)
+
+
+async def change_log_in(
+    engine: Engine, who: Volunteer, email: str, password: str, *, is_confirmed: bool | None = None
+) -> None:
+    email = volunteers.clean_email(email)
+    password_hash = await passwords.hash_digest(passwords.new_digest(password, email))
+    async with engine.begin() as connection:
+        await set_credentials(connection, who, email, password_hash, is_confirmed=is_confirmed)
+
+
+async def replace_keys(engine: Engine, who: Volunteer) -> None:
+    async with engine.begin() as connection:
+        await volunteers.change(connection, who.id, **volunteers.new_keys(who.id))
+
+
+async def erase(engine: Engine, who: Volunteer, now: datetime) -> None:
+    """Results and credit stay, under an id that no longer leads to anyone."""
+    async with engine.begin() as connection:
+        if await holds_role(connection, who.id):
+            raise ForbiddenError("ask an admin to take your role away first")
+        await set_exported(connection, who.id, now, is_exported=False)
+        await sessions.end_all(connection, who.id)
+        for statement in _ERASING:
+            await connection.execute(text(statement), {"id": who.id, "email": who.email})
+        await teams.move(connection, who.id, None)
+        # No address has a blank, so nobody can have taken this one.
+        gone = _BLANK | volunteers.new_keys(who.id) | {"email": f"erased {who.id}"}
+        await volunteers.change(connection, who.id, **gone, erased_at=now)

@@ -1,0 +1,1 @@
+"""Sums over the whole project, their history, and the export for statistics sites."""

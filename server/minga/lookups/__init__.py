@@ -1,0 +1,1 @@
+"""What pages read. Each is quick, however large the project."""

@@ -1,0 +1,9 @@
+"""The addresses that BOINC's clients, account managers and statistics sites know."""
+
+from fastapi import APIRouter
+
+from minga.web.boinc import clients, managers, old_addresses, statistics
+
+router = APIRouter(include_in_schema=False)
+for _module in (clients, managers, statistics, old_addresses):
+    router.include_router(_module.router)

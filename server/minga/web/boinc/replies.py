@@ -1,0 +1,33 @@
+"""What BOINC's web calls are given, and what they answer with."""
+
+from typing import Annotated
+from urllib.parse import parse_qsl
+
+from fastapi import Depends, Request
+from fastapi.responses import Response
+
+from minga.errors import MingaError
+from minga.protocol.documents import Fields, document
+
+SUCCESS: Fields = {"success": {}}
+
+
+def xml(root: str, fields: Fields) -> Response:
+    headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+    return Response(document(root, fields), headers=headers, media_type="text/xml")
+
+
+class Arguments(dict[str, str]):
+    def __missing__(self, _: str) -> str:
+        return ""
+
+
+async def _arguments(request: Request) -> Arguments:
+    posted = parse_qsl((await request.body()).decode(errors="replace"))
+    given = Arguments({**request.query_params, **dict(posted)})
+    if "\0" in "".join(given.values()):
+        raise MingaError("an argument holds a NUL character")
+    return given
+
+
+Given = Annotated[Arguments, Depends(_arguments)]

@@ -1,0 +1,1 @@
+"""What every page needs: its visitor, its templates and its charts."""
