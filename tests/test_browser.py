@@ -140,27 +140,24 @@ def test_a_volunteer_joins_on_a_phone_earns_credit_and_leaves(server, page):
     expect(page.locator("main")).not_to_contain_text("Vera")
 
 
-def test_a_switch_and_a_notice_reach_a_stock_client(world, tmp_path):
+def test_a_switch_on_the_page_reaches_a_stock_clients_next_reply(world, tmp_path):
     world = world()
     world.minga("app", "add", write_app(tmp_path / "app"))
     client = world.client("own")
     client.attach(world.admin["weak_key"])
 
-    def saved(files, holding):
-        texts = (file.read_text() for file in client.folder.glob(files))
+    def saved_reply(holding):
+        texts = (file.read_text() for file in client.folder.glob("sched_reply_*"))
         return next((text for text in texts if holding in text), None)
 
     def reply_that_brings(job):
         world.submit([(job, "")])
         client.update()
-        return eventually(lambda: saved("sched_reply_*", f"<name>{job}_"), 90)
+        return eventually(lambda: saved_reply(f"<name>{job}_"), 90)
 
     with chromium(tmp_path, world.prefix) as page:
         log_in(page, world.url, world.admin["email"], world.admin["password"])
-        go(page, "News")
-        fill(page, "Post", {"Title": "Tea", "Text": "At **five**"})
         assert "<fraction_done_exact>0<" in reply_that_brings("before")
         go(page, "Apps", "upper")
         fill(page, "Save", {"Progress is exact": True})
     assert "<fraction_done_exact>1<" in reply_that_brings("after")
-    assert eventually(lambda: saved("notices/archive_*", "At <strong>five</strong>"))

@@ -69,6 +69,15 @@ def show_flops(speed: float) -> str:
     return _show(speed, _SPEEDS)
 
 
+def show_setting(value: object) -> str:
+    """As it would be typed."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -39,4 +39,6 @@ async function keepFresh() {
 }
 
 if (document.querySelector("[data-live]")) setTimeout(keepFresh, REFRESH_EVERY);
-document.querySelector(".side [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+for (const current of document.querySelectorAll(":is(.side, .tabs) [aria-current]")) {
+  current.parentElement.scrollLeft = current.offsetLeft - innerWidth / 3;
+}

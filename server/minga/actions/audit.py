@@ -8,10 +8,11 @@ from sqlalchemy import Row, insert, select
 from minga.actions.changes import Changes
 from minga.db.engine import Connection
 from minga.db.tables import audit, volunteers
+from minga.units import show_setting
 
 
 def listed(changes: Changes) -> str:
-    return ", ".join(f"{key} = {'(cleared)' if v is None else v}" for key, v in changes.items())
+    return ", ".join(f"{key} = {show_setting(value) or '(none)'}" for key, value in changes.items())
 
 
 def changed(subject: str, changes: Changes) -> str:

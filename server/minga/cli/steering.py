@@ -10,7 +10,7 @@ from minga.errors import MingaError
 from minga.jobs.views import Reason
 from minga.protocol.resources import LABELS, Resource
 from minga.sdk.project import Project
-from minga.units import counted, harmless, settings_from, show_duration
+from minga.units import counted, harmless, settings_from, show_duration, show_setting
 
 commands = typer.Typer()
 class_commands = typer.Typer(help="Load and list plan classes.", no_args_is_help=True)
@@ -42,18 +42,10 @@ def change(
         settings["expire_after"] = show_duration(seconds)
     options = {f"options.{key}": value for key, value in settings.pop("options", {}).items()}
     for key, value in (settings | options).items():
-        print(harmless(f"{key} = {_plain(value)}"))
+        print(harmless(f"{key} = {show_setting(value)}"))
     if subject in ("batch", "job") and (settings["host"] or settings["volunteer"]):
         print("\nIf the app's quorum is 2 or more, only a trusted host can finish such jobs alone.")
     return None
-
-
-def _plain(value: object) -> str:
-    if isinstance(value, list):
-        return ",".join(map(str, value))
-    if isinstance(value, float):
-        return f"{value:g}"
-    return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
 
 
 @commands.command()

@@ -6,10 +6,11 @@ from urllib.parse import parse_qsl
 from fastapi import Depends, Request
 from fastapi.responses import Response
 
-from minga.errors import MingaError
+from minga.protocol.accounts import AccountError, AccountFault
 from minga.protocol.documents import Fields, document
 
 SUCCESS: Fields = {"success": {}}
+_FAULTS = {"email_addr": AccountFault.BAD_ADDRESS, "user_name": AccountFault.BAD_NAME}
 
 
 def xml(root: str, fields: Fields) -> Response:
@@ -25,8 +26,8 @@ class Arguments(dict[str, str]):
 async def _arguments(request: Request) -> Arguments:
     posted = parse_qsl((await request.body()).decode(errors="replace"))
     given = Arguments({**request.query_params, **dict(posted)})
-    if "\0" in "".join(given.values()):
-        raise MingaError("an argument holds a NUL character")
+    for name in (name for name, value in given.items() if "\0" in value):
+        raise AccountError(_FAULTS.get(name, AccountFault.GENERAL), "an argument holds a NUL")
     return given
 
 

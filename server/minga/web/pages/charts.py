@@ -51,7 +51,7 @@ def chart(series: Mapping[str, Points], show: Callable[[float], str]) -> Chart |
     if not every or not (span := every[-1][0] - every[0][0]):
         return None
     start, top = every[0][0], _round_up(max(value for _, _, value in every))
-    clock = "%H:%M UTC" if span <= timedelta(days=1) else "%d %b %Y"
+    clock = "%a %H:%M UTC" if span <= timedelta(days=3) else "%d %b %Y"
     lines = {
         name: " ".join(
             f"{100 * (at - start) / span:.2f},{100 - 100 * v / top:.2f}" for at, v in points
@@ -68,7 +68,7 @@ def chart(series: Mapping[str, Points], show: Callable[[float], str]) -> Chart |
         lines,
         f"0,100 {' '.join(lines.values())} 100,100" if len(lines) == 1 else "",
         [show(top), show(top / 2), "0"],
-        [f"{start + part * span:{clock}}" for part in (0, 1)],
+        [f"{start:{clock}}".removesuffix(" UTC"), f"{start + span:{clock}}"],
         [
             Tip(left, right - left, "\n".join(column.values()))
             for left, right, column in zip(edges, edges[1:], columns.values(), strict=False)

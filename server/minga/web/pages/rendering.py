@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 from minga.apps.manifest import version_label
 from minga.bundle import TEMPLATES
 from minga.protocol.resources import LABELS
-from minga.units import counted, harmless, show_duration, show_flops, show_size
+from minga.units import counted, harmless, show_duration, show_flops, show_setting, show_size
 from minga.web.pages.charts import chart, hourly, sampled
 
 PAGE_SIZE = 50
@@ -86,15 +86,6 @@ def _with_code(text: str) -> Markup:
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def _typed(value: object) -> str:
-    """As a form shows it."""
-    if isinstance(value, list | tuple):
-        return ", ".join(map(str, value))
-    if isinstance(value, bool):
-        return str(value).lower()
-    return "" if value is None else f"{value:.12g}" if isinstance(value, float) else str(value)
-
-
 templates = Environment(
     loader=FileSystemLoader(TEMPLATES / "pages"),
     autoescape=True,
@@ -117,7 +108,7 @@ templates.filters |= {
     "sentence": _sentence,
     "short": _short,
     "size": lambda size: "not reported" if size is None else show_size(size),
-    "typed": _typed,
+    "typed": show_setting,
     "when": _when,
     "with_code": _with_code,
 }
