@@ -1,4 +1,4 @@
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 COPY pyproject.toml constraints.txt README.md /source/
 COPY server /source/server

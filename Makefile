@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Not 3.15, until orjson has a build for it.
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt
@@ -23,7 +24,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit("Minga needs Python 3.11 or later; try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	@type $(PYTHON) >/dev/null 2>&1 || { echo "Minga needs $(PYTHON): install it, or run make PYTHON=/path/to/it"; exit 1; }
 	$(PYTHON) -m venv $(VENV) || { rm -f $(BIN)/python; exit 1; }
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python

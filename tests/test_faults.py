@@ -37,7 +37,7 @@ class Fleet:
         while not self.stop.is_set():
             try:
                 self._step(client, chance)
-            except (httpx.TransportError, MingaError):
+            except httpx.TransportError, MingaError:
                 time.sleep(0.05)
 
     def _step(self, client, chance):

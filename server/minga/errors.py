@@ -29,7 +29,7 @@ class UnavailableError(MingaError):
     """A passing fault: the same call may work later."""
 
 
-def suggest(word: str, choices: "Iterable[str]") -> str:
+def suggest(word: str, choices: Iterable[str]) -> str:
     """Name the nearest choice, or all of them when none is near."""
     known = sorted(choices)
     if nearest := get_close_matches(word, known, n=1):
@@ -37,10 +37,10 @@ def suggest(word: str, choices: "Iterable[str]") -> str:
     return f"the choices are {', '.join(known)}" if known else "there are none yet"
 
 
-def describe(problems: "Iterable[ErrorDetails]") -> str:
+def describe(problems: Iterable[ErrorDetails]) -> str:
     """Put pydantic's findings on one line."""
 
-    def sentence(problem: "ErrorDetails") -> str:
+    def sentence(problem: ErrorDetails) -> str:
         key = ".".join(str(part) for part in problem["loc"] if not isinstance(part, int))
         if problem["type"] == "extra_forbidden":
             return f"unknown key {key!r}; check its spelling, and the [section] that it is under"

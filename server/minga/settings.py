@@ -192,7 +192,7 @@ class ProjectFolder:
         self.files = root / "files"
 
     @classmethod
-    def find(cls) -> "ProjectFolder":
+    def find(cls) -> ProjectFolder:
         named = os.environ.get("MINGA_PROJECT")
         for root in [Path(named)] if named else [Path.cwd(), *Path.cwd().parents]:
             if (root / SETTINGS_FILE).is_file():

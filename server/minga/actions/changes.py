@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -10,7 +10,6 @@ from minga.errors import MingaError, describe, suggest
 
 Changes = Mapping[str, Any]
 """A value of None clears a setting."""
-Model = TypeVar("Model", bound=BaseModel)
 
 
 @contextmanager
@@ -21,7 +20,9 @@ def in_words() -> Iterator[None]:
         raise MingaError(describe(error.errors())) from None
 
 
-def changed_settings(model: type[Model], current: Changes, changes: Changes) -> Model:
+def changed_settings[Model: BaseModel](
+    model: type[Model], current: Changes, changes: Changes
+) -> Model:
     for key in changes.keys() - model.model_fields.keys():
         raise MingaError(f"there is no setting {key!r} here; {suggest(key, model.model_fields)}")
     merged = {key: value for key, value in {**current, **changes}.items() if value is not None}

@@ -29,14 +29,14 @@ class SigningKey:
         self._key = key
 
     @classmethod
-    def generate(cls) -> "SigningKey":
+    def generate(cls) -> SigningKey:
         return cls(rsa.generate_private_key(65537, _BITS))
 
     @classmethod
-    def load(cls, path: Path) -> "SigningKey":
+    def load(cls, path: Path) -> SigningKey:
         try:
             key = serialization.load_pem_private_key(path.read_bytes(), None)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             key = None
         if not isinstance(key, rsa.RSAPrivateKey) or key.key_size != _BITS:
             raise MingaError(

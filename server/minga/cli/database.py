@@ -3,13 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from minga.db.engine import DATABASE_ERRORS, Engine, brief, database_running, open_engine
 from minga.errors import MingaError
 from minga.settings import ProjectFolder
-
-Result = TypeVar("Result")
 
 
 @contextmanager
@@ -25,7 +22,7 @@ def explaining_database_errors() -> Iterator[None]:
         ) from None
 
 
-def with_database(
+def with_database[Result](
     folder: ProjectFolder,
     work: Callable[[Engine], Awaitable[Result]],
     *,

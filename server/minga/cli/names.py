@@ -13,7 +13,7 @@ def _completing(names: Callable[[Project], Iterable[str]]) -> Callable[[str], li
     def complete(incomplete: str) -> list[str]:
         try:
             return sorted({name for name in names(Project()) if name.startswith(incomplete)})
-        except (MingaError, OSError):
+        except MingaError, OSError:
             return []
 
     return complete

@@ -26,7 +26,7 @@ class Average(NamedTuple):
     samples: int = 0
     mean: float = 0.0
 
-    def add(self, sample: float, smoothing: Smoothing) -> "Average":
+    def add(self, sample: float, smoothing: Smoothing) -> Average:
         if self.mean:
             sample = min(sample, OUTLIER_FACTOR * self.mean)
         samples = self.samples + 1
@@ -44,14 +44,14 @@ class Credit(NamedTuple):
     updated_at: datetime
 
     @classmethod
-    def first(cls, credit: float, seconds_taken: float, now: datetime) -> "Credit":
+    def first(cls, credit: float, seconds_taken: float, now: datetime) -> Credit:
         """An hour is the least, or one short task would lead every ranking for weeks."""
         return cls(credit, credit * DAY / max(seconds_taken, HOUR), now)
 
     def recent_at(self, now: datetime) -> float:
         return self.recent * _kept_share(self.updated_at, now)
 
-    def add(self, credit: float, now: datetime) -> "Credit":
+    def add(self, credit: float, now: datetime) -> Credit:
         kept = _kept_share(self.updated_at, now)
         if 1 - kept > 1e-6:
             gain = (1 - kept) * credit * DAY / (now - self.updated_at).total_seconds()

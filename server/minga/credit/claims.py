@@ -6,6 +6,7 @@ That figure is scaled so that versions, and then hosts, claim alike for the same
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from math import sumprod
 from typing import NamedTuple
 
 from minga.apps.manifest import MAX_CREDIT
@@ -189,7 +190,7 @@ def job_credit(claims: Sequence[Claim], anchor: float) -> float:
     mean = anchor
     if counted and anchor:
         weights = [1 / (0.1 * anchor + abs(anchor - flops)) for flops in counted]
-        mean = sum(map(float.__mul__, weights, counted)) / sum(weights)
+        mean = sumprod(weights, counted) / sum(weights)
     return min(mean * CREDIT_PER_FLOP, MAX_CREDIT)
 
 

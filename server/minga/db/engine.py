@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import asyncpg
 import orjson
@@ -14,8 +14,8 @@ from minga.db.cluster import ROLE, Cluster, socket_folder
 from minga.errors import MingaError
 from minga.settings import ProjectFolder
 
-Connection: TypeAlias = AsyncConnection
-Engine: TypeAlias = AsyncEngine
+type Connection = AsyncConnection
+type Engine = AsyncEngine
 
 _EVERY_CONNECTION = {"application_name": "minga", "jit": "off"}
 # A prepared statement keeps the plan that it got while the tables were empty. The hot statements
@@ -65,7 +65,7 @@ def _connection_arguments(folder: ProjectFolder) -> dict[str, Any]:
         return {"host": host, "port": 5432, "user": ROLE, "database": "postgres"}
     try:
         url = make_url(secret.get_secret_value())
-    except (exc.ArgumentError, ValueError):
+    except exc.ArgumentError, ValueError:
         url = URL.create("unreadable")
     if url.get_backend_name() not in ("postgresql", "postgres"):
         raise MingaError("database_url must look like postgresql://user:password@host/database")

@@ -2,26 +2,23 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from minga.db.engine import brief, is_dead_connection, is_outage
 from minga.errors import UnavailableError
 from minga.logs import log
 
-Call = TypeVar("Call")
-Answer = TypeVar("Answer")
-
 MAX_GROUP = 64
 MAX_WAITING = 10_000
 
 
-class _Waiting(NamedTuple, Generic[Call, Answer]):
+class _Waiting[Call, Answer](NamedTuple):
     key: Hashable
     call: Call
     answer: asyncio.Future[Answer]
 
 
-class GroupCommit(Generic[Call, Answer]):
+class GroupCommit[Call, Answer]:
     """`commit` answers a list of calls, in order, in one transaction. A lone call never waits."""
 
     def __init__(self, commit: Callable[[list[Call]], Awaitable[list[Answer]]]) -> None:

@@ -26,7 +26,7 @@ from minga.units import DAY
 MAX_TASKS_IN_REPLY = 256
 URGENT_WITHIN = DAY
 
-Steps = Generator[Want | None, None, None]
+Steps = Generator[Want | None]
 """None asks for `Source.spare` to be worked out."""
 
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime
 from functools import cached_property
 from time import monotonic
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import select, text
@@ -12,8 +12,6 @@ from sqlalchemy.dialects.postgresql import insert
 
 from minga.db.engine import Connection, allow_any_plan
 from minga.db.tables import snapshots
-
-Value = TypeVar("Value")
 
 LEAST_AGE = 9
 """Seconds, before which no snapshot is taken again."""
@@ -26,7 +24,7 @@ _IS_SMALL = text("""
 """)
 
 
-class Taken(NamedTuple, Generic[Value]):
+class Taken[Value](NamedTuple):
     value: Value
     at: datetime | None
     """None if it was worked out just now."""
@@ -36,7 +34,7 @@ async def is_small(connection: Connection) -> bool:
     return bool(await connection.scalar(_IS_SMALL))
 
 
-class Figure(Generic[Value]):
+class Figure[Value]:
     """`time_share` is the most of the database's time that keeping it fresh may take."""
 
     def __init__(

@@ -55,7 +55,7 @@ async def _stage(store: BlobStore, head: UploadHead, chunks: AsyncIterable[bytes
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             # The last holder may have moved this very file into the store.
             is_ours = os.path.samestat(os.fstat(file.fileno()), path.stat())
-        except (BlockingIOError, FileNotFoundError):
+        except BlockingIOError, FileNotFoundError:
             is_ours = False
         if not is_ours:
             raise UnavailableError("another upload of this file is in progress")

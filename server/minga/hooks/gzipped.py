@@ -31,6 +31,6 @@ def unpacked_digest(file: File, max_size: float) -> bytes:
                     if (size := size + len(chunk)) > max_size:
                         raise UnsoundError(f"unpacks to over max_unpacked, {show_size(max_size)}")
                     digest.update(chunk)
-        except (gzip.BadGzipFile, EOFError, zlib.error):
+        except gzip.BadGzipFile, EOFError, zlib.error:
             raise UnsoundError("is a damaged gzip file") from None
     return digest.digest()

@@ -89,7 +89,7 @@ class HookProcess:
             fault = f"it ran beyond its time_limit of {show_duration(seconds)}"
         except asyncio.LimitOverrunError:
             fault = f"its answer is over {MAX_REPLY_SIZE // MB} MB"
-        except (asyncio.IncompleteReadError, ConnectionError):
+        except asyncio.IncompleteReadError, ConnectionError:
             fault = "its process died"
         finally:
             self.used_at = monotonic()

@@ -36,7 +36,7 @@ class File(NamedTuple):
                 with open_archive(file).open(self.member) as member:
                     yield member
 
-    def members(self) -> dict[str, "File"]:
+    def members(self) -> dict[str, File]:
         """Of a folder."""
         found = {}
         with self.open() as file, open_archive(file) as packed:

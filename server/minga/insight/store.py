@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 from sqlalchemy import text
@@ -18,8 +18,6 @@ from minga.insight.polls import Poll
 from minga.insight.routing import Comparison
 from minga.insight.tallies import add_to_tallies
 from minga.jobs.lanes import Scale
-
-Polls = TypeVar("Polls", Evidence, Comparison)
 
 
 @dataclass(slots=True)
@@ -72,7 +70,7 @@ _SAVE = text(f"""
 """)
 
 
-def read_polls(kind: type[Polls], stored: str | None) -> Polls:
+def read_polls[Polls: (Evidence, Comparison)](kind: type[Polls], stored: str | None) -> Polls:
     values: dict[str, Any] = orjson.loads(stored or "{}")
     return kind(*(Poll(**values.get(each.name, {})) for each in fields(kind)))
 

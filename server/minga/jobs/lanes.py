@@ -22,9 +22,9 @@ class Needs(NamedTuple):
         """Figures within a factor of two share a lane. The exact ones are checked on claim."""
         return " ".join([str(frexp(figure)[1]) for figure in self])
 
-    def easiest(self, other: "Needs") -> "Needs":
+    def easiest(self, other: Needs) -> Needs:
         """What a host must meet to take anything from a lane that holds both."""
-        flops, memory, disk = map(min, self[:3], other[:3])
+        flops, memory, disk = map(min, self[:3], other[:3], strict=True)
         return Needs(flops, memory, disk, max(self.deadline, other.deadline))
 
 
@@ -52,12 +52,14 @@ class Scale(NamedTuple):
             declared.deadline * self.deadline,
         )
 
-    def under(self, terms: "Terms") -> "Scale":
+    def under(self, terms: Terms) -> Scale:
         """What people have fixed stands, and what has been too little for one job is raised."""
         scale = self
         if terms.probe:
             time, memory, disk = terms.probe
-            scale = Scale._make([*map(min, scale, (time, time, memory, disk)), *scale[4:]])
+            scale = Scale._make(
+                [*map(min, scale, (time, time, memory, disk), strict=False), *scale[4:]]
+            )
         if terms.growth:
             memory, disk, disk_limit, deadline = terms.growth
             scale = scale._replace(
@@ -143,7 +145,7 @@ class Terms(NamedTuple):
     def text(self) -> str:
         return orjson.dumps(self.given()).decode()
 
-    def over(self, lower: "Terms") -> "Terms":
+    def over(self, lower: Terms) -> Terms:
         return Terms._make(
             [
                 low if own == none else own
@@ -151,7 +153,7 @@ class Terms(NamedTuple):
             ]
         )
 
-    def for_hosts(self, *, is_cpu_bound: bool = False) -> "Terms":
+    def for_hosts(self, *, is_cpu_bound: bool = False) -> Terms:
         """Without those that only size jobs, so that like lanes are still judged together."""
         resource = None if self.resource == "auto" else self.resource
         may_move = not (self.committed_version or self.version or self.host or self.volunteer)

@@ -57,7 +57,7 @@ class TimeEntry(View):
     worst_share: float
     imbalance: float
     """That share, over the mean of all hosts'."""
-    children: list["TimeEntry"] = []
+    children: list[TimeEntry] = []
 
 
 class TimeReport(View):

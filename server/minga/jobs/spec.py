@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from hashlib import sha256
 from pathlib import PurePath
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 from pydantic import ConfigDict, Field, TypeAdapter
-from typing_extensions import TypedDict
 
 from minga.apps.manifest import JobSettings
 from minga.errors import MingaError, suggest

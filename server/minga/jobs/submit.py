@@ -70,7 +70,7 @@ async def submit(
     drafter = Drafter(manifest, batch.name, batch.total, oddest, is_admin=caller.is_admin)
     writer, chunks = _Writer(connection, batch, caller), _chunks(lines)
 
-    def draft_more() -> "asyncio.Task[Drafts]":
+    def draft_more() -> asyncio.Task[Drafts]:
         """In a thread, so that the database works meanwhile and clients are still answered."""
         return asyncio.create_task(asyncio.to_thread(lambda: drafter.draft(next(chunks))))
 

@@ -17,7 +17,7 @@ class JobCounts(View):
     cancelled: int = 0
 
     @classmethod
-    def sum(cls, parts: Iterable["JobCounts"]) -> "JobCounts":
+    def sum(cls, parts: Iterable[JobCounts]) -> JobCounts:
         listed = list(parts)
         return cls(**{state: sum(getattr(p, state) for p in listed) for state in cls.model_fields})
 

@@ -52,7 +52,7 @@ class Task:
     is_excused: bool = False
     """Its version fails nearly everywhere, so its error says nothing about the job."""
 
-    def agrees_with(self, other: "Task") -> bool:
+    def agrees_with(self, other: Task) -> bool:
         return (
             self.answer == other.answer
             or other.attempt in self.matches

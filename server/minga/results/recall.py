@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import batched
 from typing import NamedTuple
 
 from sqlalchemy import TextClause, text
@@ -60,9 +61,9 @@ async def recall(engine: Engine, subject: Subject, now: datetime, *, is_trial: b
         suspects = (await connection.scalars(_accepted_with(covers), values)).all()
 
     names: list[str] = []
-    for start in range(0, len(suspects), _CHUNK):
+    for chunk in batched(suspects, _CHUNK, strict=False):
         async with engine.begin() as connection:
-            resting = await _resting_on(connection, suspects[start : start + _CHUNK], subject)
+            resting = await _resting_on(connection, chunk, subject)
             names += await connection.scalars(_NAMES, {"ids": resting})
             if resting and not is_trial:
                 await reopen(connection, resting, now)

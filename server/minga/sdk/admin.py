@@ -21,7 +21,7 @@ class Administration:
 
     def add_app(
         self, folder: str | Path, key: str | Path | None = None, *, beta: bool = False
-    ) -> "Published":
+    ) -> Published:
         """Sign an app folder here, and publish its settings and new versions."""
         from minga.sdk.publishing import key_path, publish
 

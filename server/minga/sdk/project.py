@@ -28,7 +28,7 @@ class Project(Administration):
     def __repr__(self) -> str:
         return f"<Project {self._api.url}>"
 
-    def app(self, name: str) -> "Manifest":
+    def app(self, name: str) -> Manifest:
         from minga.apps.manifest import Manifest
 
         return Manifest.model_validate(self._api.call("GET", app_path(name)))

@@ -53,7 +53,7 @@ def sweep(
             for key in spent:
                 del job[key]
             if keys:
-                job["name"] = ",".join([*start, *map(_label, keys, values)])
+                job["name"] = ",".join([*start, *map(_label, keys, values, strict=True)])
             yield job
 
 

@@ -134,7 +134,7 @@ def _json_rows(
             continue
         try:
             row = decode(text)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             row = None
         if not isinstance(row, dict):
             raise MingaError(f"line {line} is not a JSON object; put each job on one line")

@@ -4,15 +4,13 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import httpx
 import orjson
 
 from minga.errors import ForbiddenError, MingaError, NotFoundError, UnavailableError
-
-Result = TypeVar("Result")
 
 PATIENCE = 20.0
 """How long a transfer outlasts a server that is away."""
@@ -75,7 +73,7 @@ class Transport:
         status = response.status_code
         try:
             detail = str(response.json()["detail"])
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             detail = f"{self.url} answered {status} {response.reason_phrase}"
         if detail == "Not Found":
             detail = f"there is no project at {self.url}; check the address and its path"
@@ -104,7 +102,7 @@ def app_path(app: str, rest: str = "") -> str:
     return f"apps/{quote(app, safe='')}{rest}"
 
 
-def patiently(call: Callable[[], Result], seconds: float = PATIENCE) -> Result:
+def patiently[Result](call: Callable[[], Result], seconds: float = PATIENCE) -> Result:
     """Make a call that is safe to repeat, through dropped connections and restarts."""
     give_up_at, pause = None, 0.05
     while True:

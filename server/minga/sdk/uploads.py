@@ -63,7 +63,7 @@ class Uploader:
             if stat.S_IFMT(status.st_mode) != (stat.S_IFDIR if is_folder else stat.S_IFREG):
                 raise FileNotFoundError
             digest = self._add_folder(path) if is_folder else self._add_file(path)
-        except (FileNotFoundError, NotADirectoryError, ValueError):
+        except FileNotFoundError, NotADirectoryError, ValueError:
             kind = "folder" if is_folder else "file"
             raise MingaError(f"the input {path!r:.200} is not a {kind}") from None
         except OSError as error:

@@ -4,7 +4,6 @@ A test returns what the host lacks, worded to follow "needs", or None if it pass
 """
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 from minga.apps.plan_classes.spec import PlanClassSpec, compile_posix
 from minga.protocol.profile_parser import dotted
@@ -12,13 +11,11 @@ from minga.protocol.request import Distro, Gpu, OpenCl, Profile
 from minga.protocol.resources import Resource
 from minga.units import MB
 
-Subject = TypeVar("Subject")
-
 _THREE_PARTS = (10_000, 100, 1)
 _WORDS_FOR_CARDS = {Resource.AMD: "amd", Resource.NVIDIA: "nvidia", Resource.INTEL: "intel"}
 
 
-class Tests(Generic[Subject]):
+class Tests[Subject]:
     def __init__(self, spec: PlanClassSpec) -> None:
         self._spec = spec
         self._tests: list[Callable[[Subject], str | None]] = []
