@@ -19,6 +19,7 @@ from minga.settings import ProjectFolder, Settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.old_project import mariadb  # noqa: E402
 from tests.support.processes import require_program  # noqa: E402
 from tests.support.server import Server  # noqa: E402
 from tests.support.stock_client import World  # noqa: E402
@@ -92,6 +93,15 @@ def server(start_server):
     server = start_server()
     server.add_app()
     return server
+
+
+@pytest.fixture(scope="session")
+def mariadb_socket():
+    with (
+        tempfile.TemporaryDirectory(prefix="minga-tests-") as folder,
+        mariadb(Path(folder)) as socket,
+    ):
+        yield socket
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from aiosmtpd.controller import Controller
 
+from minga import MingaError
 from minga.accounts.passwords import client_digest
 from minga.db.tables import metadata
 from minga.protocol.resources import Resource
@@ -215,3 +216,50 @@ def test_the_export_holds_what_erasing_then_removes(server):
     assert server.counts() == {"done": 1}
     assert admin_of(server).open("admin/hosts/1").status == 200
     assert Visitor(server).join("quillon").id != vera.id
+
+
+def test_a_refused_form_that_leads_back_to_a_file_is_answered(server):
+    visitor = Visitor(server).open("login")
+    given = dict(visitor.page.forms[0].form_values()) | {"_back": "static/site.css", "email": "x"}
+    assert visitor.http.post("login", data=given, timeout=10).content
+    assert server.http.get("healthz", timeout=10).is_success
+
+
+def test_a_role_cannot_be_taken_to_another_address(server):
+    squatter = Visitor(server).join("scientist")
+    server.project.add_submitter(squatter.email, ["upper"])
+    for holder in (squatter, submitter_of(server, "ann")):
+        holder.open("account/settings")
+        form = holder.page.xpath("//form[contains(@action, 'account/login')]")[0]
+        given = dict(form.form_values()) | {"email": "boss@example.org", "password": PASSWORD}
+        assert "holds a role" in holder.http.post("account/login", data=given).text
+
+
+def test_a_key_cannot_undo_a_recovery(server):
+    ann = Visitor(server).join("ann")
+    ann.open(server.project.password_link(ann.email)).press("Set the password", password=PASSWORD)
+    reply = call(server, "am_set_info", account_key=ann.key, password_hash="0" * 32)
+    assert "was reset" in reply.findtext("error_msg")
+
+
+def test_erasure_takes_only_that_address_from_the_audit_log(server):
+    lice = Visitor(server).join("lice")
+    for email in ("alice@example.org", "lice@example.org.uk"):
+        server.project.add_submitter(email, ["upper"])
+    server.project.set("volunteer", "Lice@Example.org", {"weight": 2})
+    lice.open("account/settings")
+    form = lice.page.xpath("//form[contains(@action, 'account/erase')]")[0]
+    lice.http.post("account/erase", data=dict(form.form_values()) | {"password": PASSWORD})
+    log = str(server.sql("SELECT what FROM audit"))
+    assert "= alice@example.org" in log and "= lice@example.org.uk" in log
+    assert "Lice@" not in log and "(erased)" in log
+
+
+def test_team_names_differ_in_more_than_letter_case(server):
+    for name in ("Équipe", "équipe"):
+        assert server.project.set("volunteer", 1, {"team": name})["team"] == "Équipe"
+    ann = earning(server, "ann")
+    assert call(server, "create_team", account_key=ann.key, name="ÉQUIPE").tag == "error"
+    call(server, "create_team", account_key=ann.key, name="Lab")
+    with pytest.raises(MingaError, match="strangers may join"):
+        server.project.set("volunteer", 1, {"team": "lab"})

@@ -92,7 +92,6 @@ def test_a_folder_is_read_as_people_leave_it(tmp_path):
         ({"versions": ["1.0/linux"]}, "no client reports the platform 'linux'"),
         ({"versions": ["1.0.3/unix"]}, "not a version number"),
         ({"versions": ["1.05/unix", "1.5/unix"]}, "the same version"),
-        ({"versions": ["v1/unix"]}, "has no versions"),
         ({"program": "#!/bin/sh\r\ntrue\r\n"}, "Windows line ends"),
     ],
 )

@@ -34,7 +34,7 @@ RULES = {
     r"/admin/(batches|jobs|outputs|tokens)/.*": ALICE,
     r"/admin/(batches|submit|tokens|search)|GET /admin(/reports|/apps(/{name})?)?": STAFF,
     r"/admin.*": ADMIN,
-    r"/api/(files.*|apps/{app}/jobs)|POST /api/outputs": STAFF,
+    r"/api/(files.*|staged.*|apps/{app}/jobs)|POST /api/outputs": STAFF,
     r"GET /api/(apps/.*|versions|batches|tokens)": STAFF,
     r"/api/(status|jobs?|results|reopened|failures|outputs/.*|(why|settings)/(job|batch))": ALICE,
     r"/api/(paused|cancel|retry|retire|trickles|tokens/.*)": ALICE,
@@ -188,7 +188,9 @@ def test_what_people_write_stays_text_on_every_page_and_in_xml_and_csv(server):
     server.settle()
     compute(server.client(), tasks=2)
     server.settle()
-    vera.open("account/settings").press("Save the profile", country=MARKUP, url='x"><b id="x">')
+    vera.open("account/settings").press(
+        "Save the profile", country=MARKUP, url='x.org/"><b/id="x">'
+    )
     vera.open("teams").press("Found the team", name=MARKUP, description=MARKUP, country=MARKUP)
     markdown = MARKUP + " [a](javascript:alert(1)) ![b](http://elsewhere.example/b.png)"
     admin.open("admin/news").press("Post", title=MARKUP, body=markdown)

@@ -232,6 +232,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="news_pkey"),
     )
     op.create_table(
+        "old_names",
+        sa.Column("name", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("job_id", sa.BigInteger(), nullable=False),
+        sa.Column("attempt", sa.SmallInteger(), nullable=False),
+        sa.Column("position", sa.SmallInteger(), comment="Of an output. NULL for the task itself"),
+        sa.Column("max_size", sa.BigInteger()),
+        sa.PrimaryKeyConstraint("name", name="old_names_pkey"),
+        comment="What hosts call imported tasks and their outputs",
+    )
+    op.create_table(
         "plan_classes",
         sa.Column("name", sa.Text(), autoincrement=False, nullable=False),
         sa.Column(
@@ -297,6 +307,14 @@ def upgrade() -> None:
             server_default=sa.text("'open'"),
             nullable=False,
             comment="open, invite or closed",
+        ),
+        sa.Column("imported_at", sa.DateTime(timezone=True), comment="From BOINC"),
+        sa.Column(
+            "has_lookalikes",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="Some old_names look like Minga's",
         ),
         sa.CheckConstraint("is_the_one", name="one_project"),
         sa.PrimaryKeyConstraint("is_the_one", name="project_pkey"),
@@ -397,6 +415,9 @@ def upgrade() -> None:
         comment="Jobs whose tasks changed. A job may be listed twice, so that adding never waits",
     )
     op.create_index("reviews_by_time", "reviews", ["due_at"])
+    op.create_index(
+        "reviews_set_aside", "reviews", ["job_id"], postgresql_where=sa.text("error IS NOT NULL")
+    )
     op.create_table(
         "routes",
         sa.Column("app_id", sa.Integer(), autoincrement=False, nullable=False),
@@ -553,6 +574,32 @@ def upgrade() -> None:
     )
     op.create_index("file_senders_by_volunteer", "file_senders", ["volunteer_id"])
     op.create_table(
+        "staged_files",
+        sa.Column("owner_id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("name", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("file_id", sa.BigInteger(), nullable=False),
+        sa.Column(
+            "is_kept",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="Even when no job needs it",
+        ),
+        sa.Column(
+            "is_public",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="At its old download address",
+        ),
+        sa.ForeignKeyConstraint(
+            ["file_id"], ["files.id"], name="staged_files_file_id_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("owner_id", "name", name="staged_files_pkey"),
+        comment="The names by which BOINC's tools know files. Owner 0 stands for all admins",
+    )
+    op.create_index("staged_files_by_file", "staged_files", ["file_id"])
+    op.create_table(
         "tasks",
         sa.Column("job_id", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("sent_at", sa.DateTime(timezone=True), nullable=False),
@@ -687,9 +734,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
         sa.Column("email", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
-        sa.Column(
-            "password_hash", sa.Text(), nullable=False, comment="Argon2 of md5(password + email)"
-        ),
+        sa.Column("password_hash", sa.Text(), nullable=False, comment="Of md5(password + email)"),
         sa.Column("account_key", sa.Text(), nullable=False),
         sa.Column("weak_key", sa.Text(), comment="Serves for scheduler calls only"),
         sa.Column("cpid", sa.Text(), nullable=False, comment="Private cross-project id"),
@@ -854,7 +899,7 @@ def upgrade() -> None:
             "basis",
             sa.Text(),
             nullable=False,
-            comment="The app's credit mode, or `late` or `broadcast`",
+            comment="The app's credit mode, or `late`, `broadcast` or `imported`",
         ),
         sa.Column("cap", sa.Text(), comment="What held the claim down"),
         sa.CheckConstraint("credit >= 0 AND credit < 'Infinity'", name="credit_is_a_figure"),
@@ -1172,6 +1217,17 @@ def upgrade() -> None:
     )
     op.create_index("idle_hosts_by_time", "idle_hosts", ["expected_until"])
     op.create_table(
+        "output_passes",
+        sa.Column("sha256", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("token", sa.Text(), nullable=False),
+        sa.Column("issued_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["token"], ["tokens.sha256"], name="output_passes_token_fkey", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("sha256", name="output_passes_pkey"),
+        comment="What BOINC's bindings derive from a token, to fetch the outputs of one thing",
+    )
+    op.create_table(
         "versions",
         sa.Column("id", sa.Integer(), sa.Identity(always=False), nullable=False),
         sa.Column("app_id", sa.Integer(), nullable=False),
@@ -1211,6 +1267,13 @@ def upgrade() -> None:
             comment="2.34 is 234",
         ),
         sa.Column("api_version", sa.Text(), nullable=False),
+        sa.Column(
+            "options",
+            postgresql.JSONB(),
+            server_default=sa.text("'{}'"),
+            nullable=False,
+            comment="From a version.xml, for the client",
+        ),
         sa.Column("pfc_samples", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
         sa.Column("pfc_mean", sa.Double(), server_default=sa.text("0"), nullable=False),
         sa.Column("cost_samples", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
@@ -1411,6 +1474,7 @@ def upgrade() -> None:
         sa.Column(
             "is_copied", sa.Boolean(), nullable=False, comment="Into the slot, in place of a link"
         ),
+        sa.Column("old_name", sa.Text(), comment="Under which hosts hold an imported file"),
         sa.ForeignKeyConstraint(["file_id"], ["files.id"], name="version_files_file_id_fkey"),
         sa.ForeignKeyConstraint(
             ["version_id"], ["versions.id"], name="version_files_version_id_fkey"

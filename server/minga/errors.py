@@ -46,6 +46,8 @@ def describe(problems: Iterable[ErrorDetails]) -> str:
             return f"unknown key {key!r}; check its spelling, and the [section] that it is under"
         if problem["type"] == "int_parsing":
             return f"{key} must be a whole number, not {problem['input']!r}"
+        if problem["type"] == "float_parsing":
+            return f"{key} must be a number, such as 1.5, not {problem['input']!r}"
         message = problem["msg"].removeprefix("Value error, ")
         return f"{key}: {message}" if key else message
 

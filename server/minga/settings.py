@@ -65,6 +65,19 @@ class Mail(BaseModel):
     password: SecretStr = SecretStr("")
 
 
+UrlPath = Annotated[str, Field(pattern=r"^/[!-~]*$")]
+
+
+class OldAddresses(BaseModel):
+    """The paths at which a BOINC server answered, and which hosts still hold."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    scheduler: list[UrlPath] = []
+    upload: list[UrlPath] = []
+    download: list[UrlPath] = []
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="MINGA_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid"
@@ -84,6 +97,7 @@ class Settings(BaseSettings):
     postgres_bin: Path | None = None
     forum_url: str | None = Field(None, pattern=r"^https?://[!#-;=?-~]+$", max_length=250)
     mail: Mail | None = None
+    old_addresses: OldAddresses = OldAddresses()
     limits: Limits = Limits()
 
     @classmethod

@@ -6,7 +6,7 @@ from minga.accounts import sessions, volunteers
 from minga.accounts.volunteers import Volunteer
 from minga.db import tables
 from minga.db.engine import Connection
-from minga.errors import MingaError
+from minga.errors import ForbiddenError, MingaError
 from minga.protocol.accounts import AccountError, AccountFault
 
 
@@ -31,6 +31,11 @@ async def set_credentials(
     now_is = await volunteers.by_id(connection, who.id)
     if not now_is or now_is.password_hash != who.password_hash:
         raise MingaError("the password was changed meanwhile; try again")
+    # Roles are granted by address, so one that is taken up unchecked must not come with a role.
+    if has_role and email != who.email and not (now_is.is_admin and now_is.is_confirmed):
+        raise ForbiddenError(
+            "this account holds a role; ask an admin to give it to the new address"
+        )
     values: dict[str, object] = {"email": email, "password_hash": password_hash}
     if is_confirmed is not None:
         values["is_confirmed"] = is_confirmed

@@ -1,5 +1,6 @@
 """Sends email. It blocks, so call it in a thread."""
 
+import re
 import smtplib
 import ssl
 from email.headerregistry import Address
@@ -28,7 +29,8 @@ def send(mail: Mail, to: str, subject: str, body: str) -> None:
                 server.login(mail.user, mail.password.get_secret_value())
             server.send_message(message)
     except (OSError, ValueError) as error:
-        log.error("an email was not sent; check [mail] in minga.toml", cause=str(error)[:300])
+        cause = re.sub(r"\S*@\S*", "(an address)", f"{type(error).__name__}: {error}")[:300]
+        log.error("an email was not sent; check [mail] in minga.toml", cause=cause)
 
 
 def _connect(mail: Mail) -> smtplib.SMTP:

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
 from minga.protocol.documents import element
 from minga.protocol.preferences import project_fields
@@ -12,7 +12,12 @@ from minga.units import split_list
 
 Words = Annotated[list[Annotated[str, Field(max_length=63)]], BeforeValidator(split_list)]
 Ids = Annotated[list[Annotated[int, Field(ge=1, lt=2**31)]], BeforeValidator(split_list)]
-Venue = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{0,40}$")]
+_USUAL_VENUES = ("home", "school", "work")
+Venue = Annotated[
+    str,
+    Field(pattern=r"^[A-Za-z0-9_-]{0,40}$"),
+    AfterValidator(lambda name: name.lower() if name.lower() in _USUAL_VENUES else name),
+]
 Option = Annotated[str, Field(max_length=255)]
 
 

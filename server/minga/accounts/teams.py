@@ -6,6 +6,7 @@ from sqlalchemy.dialects.postgresql import insert
 from minga.accounts import volunteers
 from minga.db.engine import Connection
 from minga.db.tables import teams
+from minga.errors import MingaError
 
 _DISBAND = text("""
     DELETE FROM teams WHERE founder_id = :id AND name IS DISTINCT FROM :team
@@ -29,12 +30,17 @@ async def create(connection: Connection, name: str, **more: object) -> int | Non
 
 
 async def named(connection: Connection, name: str) -> str:
-    """The team's name as it is spelt here. It is made if need be."""
+    """One of the admins' teams, as it is spelt here. It is made if need be."""
     name = volunteers.clean_name(name)
-    spelt = select(teams.c.name).where(func.lower(teams.c.name) == func.lower(name))
-    if not await connection.scalar(spelt):
-        await create(connection, name)
-    return str(await connection.scalar(spelt))
+    await create(connection, name)
+    is_it = func.lower(teams.c.name) == func.lower(name)
+    team = (await connection.execute(select(teams).where(is_it))).one()
+    if team.founder_id:
+        raise MingaError(
+            f"{team.name!r} is a volunteer's team, which strangers may join to get the jobs that "
+            "are placed on it; choose another name"
+        )
+    return str(team.name)
 
 
 async def move(connection: Connection, volunteer_id: int, team: str | None) -> None:

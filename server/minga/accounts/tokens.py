@@ -36,11 +36,15 @@ async def issue(
 
 
 async def caller_holding(connection: Connection, token: str) -> Caller | None:
+    return await caller_by_digest(connection, digest(token))
+
+
+async def caller_by_digest(connection: Connection, sha256: str) -> Caller | None:
     query = (
         select(volunteers.c.id, volunteers.c.is_admin, tokens.c.scope, submitters)
         .select_from(tokens.join(volunteers).outerjoin(submitters))
         .where(
-            tokens.c.sha256 == digest(token),
+            tokens.c.sha256 == sha256,
             ~volunteers.c.is_blocked,
             or_(tokens.c.expires_at.is_(None), tokens.c.expires_at > func.now()),
         )

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 
 from sqlalchemy import ColumnElement, select, update
@@ -30,6 +30,8 @@ class Volunteer:
     venue: str
     has_trusted_hosts: bool
     is_blocked: bool
+    is_admin: bool
+    is_confirmed: bool
 
 
 def clean_email(email: str) -> str:
@@ -89,7 +91,18 @@ async def log_in(engine: Engine, email: str, digest: str, origin: Origin) -> Vol
             raise AccountError(AccountFault.NO_SUCH_ACCOUNT, "no account has that email address")
         if not await passwords.matches(volunteer.password_hash, digest.lower()):
             raise AccountError(AccountFault.BAD_PASSWORD, "the password is wrong")
+    if passwords.is_imported(volunteer.password_hash):
+        volunteer = await _rehashed(engine, volunteer, digest)
     return unless_blocked(volunteer)
+
+
+async def _rehashed(engine: Engine, who: Volunteer, digest: str) -> Volunteer:
+    stronger = await passwords.hash_digest(digest)
+    is_unchanged = (volunteers.c.id == who.id) & (volunteers.c.password_hash == who.password_hash)
+    async with engine.begin() as connection:
+        change = update(volunteers).where(is_unchanged).values(password_hash=stronger)
+        is_made = (await connection.execute(change)).rowcount
+    return replace(who, password_hash=stronger) if is_made else who
 
 
 def new_keys(volunteer_id: int) -> dict[str, str]:

@@ -58,7 +58,7 @@ async def remove_admin(connection: Connection, volunteer_id: int, caller: Caller
     await acquire(connection, Lock.ROLES)
     if volunteer_id == caller.id or not (await find_volunteer(connection, str(caller.id))).is_admin:
         raise ForbiddenError("only another admin can take that role away")
-    await volunteers.change(connection, volunteer_id, is_admin=False)
+    await volunteers.change(connection, volunteer_id, is_admin=False, is_confirmed=False)
     await connection.execute(
         delete(tables.tokens).where(tables.tokens.c.volunteer_id == volunteer_id)
     )
@@ -96,7 +96,7 @@ async def create_token(
     holder = await find_volunteer(connection, wanted.holder or str(caller.id))
     is_submitter = exists().where(tables.submitters.c.volunteer_id == holder.id)
     if not holder.is_admin and not await connection.scalar(select(is_submitter)):
-        raise MingaError(f"{holder.email} is not a submitter; use `minga submitter add` first")
+        raise MingaError(f"{holder.email} is not a submitter; give them that role first")
     if wanted.scope == "admin" and not holder.is_admin:
         raise MingaError(f"{holder.email} is not an admin; give the scope read or submit")
     held = select(func.count()).where(tables.tokens.c.volunteer_id == holder.id)

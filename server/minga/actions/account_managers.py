@@ -7,6 +7,7 @@ from datetime import datetime
 from sqlalchemy import select
 
 from minga.accounts import passwords, volunteers
+from minga.accounts.attempts import Origin, count_attempt
 from minga.accounts.credentials import holds_role, set_credentials
 from minga.accounts.volunteers import Volunteer
 from minga.actions.people import change_profile
@@ -32,13 +33,18 @@ def _reading(field: str) -> Iterator[None]:
         raise AccountError(AccountFault.BAD_XML, f"{field}: {error}") from None
 
 
-async def set_info(engine: Engine, who: Volunteer, given: Mapping[str, str], now: datetime) -> None:
+async def set_info(
+    engine: Engine, who: Volunteer, given: Mapping[str, str], origin: Origin
+) -> None:
     """All or nothing. An empty value changes nothing, as managers send every field."""
+    now = origin.now
     given = {key: value for key, value in given.items() if value}
     email = volunteers.clean_email(given.get("email_addr", who.email))
     digest = given.get("password_hash", "")
     if email != who.email and not digest:
         raise MingaError("a new email_addr needs a password_hash, which is made from it")
+    if digest:
+        await count_attempt(engine, f"new log-in {who.id}", origin, origin.failed_logins)
     password_hash = digest and await passwords.hash_digest(digest)
     async with engine.begin() as connection:
         profile = {key: given[name] for name, key in _PROFILE.items() if name in given}
@@ -53,7 +59,10 @@ async def set_info(engine: Engine, who: Volunteer, given: Mapping[str, str], now
         if password_hash:
             if await holds_role(connection, who.id):
                 raise ForbiddenError("this account holds a role, so its log-in is set on the site")
-            await set_credentials(connection, who, email, password_hash, is_confirmed=False)
+            # Or whoever had read the key could take the account back after its recovery.
+            if who.is_confirmed:
+                raise ForbiddenError("this account's password was reset, so it is set on the site")
+            await set_credentials(connection, who, email, password_hash)
 
 
 async def _set_preferences(

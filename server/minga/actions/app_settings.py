@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from sqlalchemy import Row, select, update
+from sqlalchemy import Row, func, select, update
 
 from minga.actions.changes import Changes, in_words
 from minga.apps.manifest import Manifest, show_version
 from minga.apps.store import find_app
 from minga.db.engine import Connection
 from minga.db.events import announce_change
-from minga.db.tables import apps
+from minga.db.tables import apps, versions
 from minga.errors import MingaError, suggest
 from minga.settings import InProgressLimits
 
@@ -53,6 +53,12 @@ async def steer_app(connection: Connection, name: str, changes: Changes) -> Chan
         raise MingaError(f"{key!r} cannot be set here; {suggest(key, EDITABLE)}")
     published = _values(manifest) | (row.overruled if row else {})
     manifest = _edited(manifest, {k: published[k] if v is None else v for k, v in changes.items()})
+    if changes.get("min_version") and manifest.min_version:
+        highest = select(func.max(versions.c.number)).where(versions.c.app_id == app_id)
+        if manifest.min_version > (number := await connection.scalar(highest) or 0):
+            raise MingaError(
+                f"no host would get work, as the highest version is {show_version(number)}"
+            )
     overruled = {k: published[k] for k, v in _values(manifest).items() if v != published[k]}
     values = {"manifest": manifest.model_dump(mode="json"), "overruled": overruled}
     await connection.execute(update(apps).where(apps.c.id == app_id).values(values))

@@ -9,8 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from minga.accounts import passwords, tokens, volunteers
+from minga.accounts.volunteers import Volunteer
 from minga.apps.signing import SigningKey
-from minga.db.engine import database_running, open_engine, private_cluster
+from minga.db.engine import Connection, database_running, open_engine, private_cluster
 from minga.db.identity import create_identity, find_identity
 from minga.db.migrate import migrate
 from minga.errors import MingaError
@@ -55,8 +56,6 @@ def create_project(root: Path, given: dict[str, str], email: str) -> NewProject:
 
 
 async def _fill_database(folder: ProjectFolder, email: str) -> NewProject:
-    password = secrets.token_urlsafe(12)
-    password_hash = await passwords.hash_digest(passwords.client_digest(password, email))
     async with open_engine(folder) as engine:
         await migrate(engine)
         async with engine.begin() as connection:
@@ -66,14 +65,25 @@ async def _fill_database(folder: ProjectFolder, email: str) -> NewProject:
                     "project's minga.toml here"
                 )
             await create_identity(connection, SigningKey.load(folder.signing_key).public_text())
-            first = dict.fromkeys(("is_admin", "has_trusted_hosts", "is_confirmed"), True)
-            admin = await volunteers.create(
-                connection, email, "admin", password_hash, datetime.now(UTC), **first
-            )
-            assert admin
-            _, token = await tokens.issue(connection, admin.id, "keys/admin.token", "admin")
+            admin, password, token = await appoint_first_admin(connection, email)
             write_privately(folder.admin_token, token + "\n")
-    return NewProject(str(folder.root), folder.settings.url, email, password, admin.weak_key)
+    return NewProject(str(folder.root), folder.settings.url, email, password or "", admin.weak_key)
+
+
+async def appoint_first_admin(
+    connection: Connection, email: str
+) -> tuple[Volunteer, str | None, str]:
+    """With their password, unless the account was there already, and their token."""
+    password = None
+    if not (admin := await volunteers.by_email(connection, email)):
+        password = secrets.token_urlsafe(12)
+        hashed = await passwords.hash_digest(passwords.client_digest(password, email))
+        admin = await volunteers.create(connection, email, "admin", hashed, datetime.now(UTC))
+        assert admin
+    first = dict.fromkeys(("is_admin", "has_trusted_hosts", "is_confirmed"), True)
+    await volunteers.change(connection, admin.id, **first)
+    _, token = await tokens.issue(connection, admin.id, "keys/admin.token", "admin")
+    return admin, password, token
 
 
 def _settings_text(given: dict[str, str]) -> str:

@@ -6,11 +6,13 @@ from datetime import datetime
 from sqlalchemy import text
 
 from minga.accounts.callers import Caller
+from minga.apps.manifest import Manifest
 from minga.db.engine import Connection
 from minga.db.locks import Lock, acquire
 from minga.errors import ForbiddenError
 from minga.files import store as file_store
 from minga.files.blobs import Arrival, BlobStore
+from minga.files.staging import find_staged, keep_staged, stage
 from minga.units import show_size
 
 _STORED = text("""
@@ -57,3 +59,22 @@ async def missing_files(
 ) -> list[str]:
     found = await file_store.hold(connection, digests, now, caller.only_own)
     return [digest for digest in digests if digest not in found]
+
+
+async def staged_digests(
+    connection: Connection,
+    caller: Caller,
+    app: Manifest,
+    names: Collection[str],
+    kept: Collection[str],
+    now: datetime,
+) -> dict[str, str]:
+    """Of those that are staged, for jobs about to be made. Those in `kept` outlast the jobs."""
+    if not caller.is_admin:
+        fixed = await find_staged(connection, None, app.fixed_inputs.values())
+        digests = {name: sha256 for name, (_, sha256) in fixed.items()}
+        await connection.execute(_NOTE_SENDER, {"id": caller.id, "digests": [*digests.values()]})
+        await stage(connection, caller.id, digests, now)
+    found = await find_staged(connection, caller.only_own, names)
+    await keep_staged(connection, caller.only_own, kept)
+    return {name: sha256 for name, (_, sha256) in found.items()}

@@ -1,5 +1,6 @@
 """What takes a volunteer's password: changing it, replacing keys, and erasing the account."""
 
+import re
 from datetime import datetime
 
 from sqlalchemy import text
@@ -9,7 +10,7 @@ from minga.accounts.attempts import Origin
 from minga.accounts.consent import set_exported
 from minga.accounts.credentials import holds_role, set_credentials
 from minga.accounts.volunteers import Volunteer
-from minga.db.engine import Engine
+from minga.db.engine import Connection, Engine
 from minga.db.states import IS_PAST
 from minga.errors import ForbiddenError
 
@@ -21,7 +22,20 @@ _BLANK = {
 }
 _THEIR_HOSTS = "ANY(ARRAY(SELECT id FROM hosts WHERE volunteer_id = :id))"
 # An open job still needs its tasks' networks, for the rule of one vote from each.
-_ERASING = [
+_SLOW_ERASING = [
+    f"""
+    UPDATE tasks SET stderr = NULL, (sent_to, reported_from) = (
+        SELECT sent_to, reported_from FROM jobs WHERE id = job_id AND jobs.state = 'open'
+    ) WHERE host_id = {_THEIR_HOSTS} AND {IS_PAST}
+    """,
+    """
+    DELETE FROM trickles WHERE :id = (
+        SELECT volunteer_id FROM tasks WHERE job_id = trickles.job_id AND attempt = trickles.attempt
+    )
+    """,
+    "UPDATE audit SET what = regexp_replace(what, :email, '(erased)', 'gi') WHERE what ~* :email",
+]
+_QUICK_ERASING = [
     """
     UPDATE hosts SET cpid = '', network = NULL, venue = '' WHERE id IN (
         SELECT id FROM hosts WHERE volunteer_id = :id ORDER BY id FOR NO KEY UPDATE
@@ -33,14 +47,8 @@ _ERASING = [
         'own_versions', jsonb_build_array(), 'distros', jsonb_build_array()
     ) WHERE host_id = {_THEIR_HOSTS}
     """,
-    f"""
-    UPDATE tasks SET stderr = NULL, (sent_to, reported_from) = (
-        SELECT sent_to, reported_from FROM jobs WHERE id = job_id AND jobs.state = 'open'
-    ) WHERE host_id = {_THEIR_HOSTS} AND {IS_PAST}
-    """,
     "DELETE FROM credit_days WHERE owner = 'volunteer' AND id = :id",
     "UPDATE teams SET description = '', url = '' WHERE founder_id = :id",
-    "UPDATE audit SET what = replace(what, :email, '(erased)') WHERE strpos(what, :email) > 0",
 ]
 
 
@@ -64,13 +72,21 @@ async def replace_keys(engine: Engine, who: Volunteer) -> None:
 
 async def erase(engine: Engine, who: Volunteer, now: datetime) -> None:
     """Results and credit stay, under an id that no longer leads to anyone."""
-    async with engine.begin() as connection:
+    who_it_is = {"id": who.id, "email": rf"(?<![^\s,=]){re.escape(who.email)}(?!\.?[\w@-])"}
+
+    async def run(connection: Connection, statements: list[str]) -> None:
         if await holds_role(connection, who.id):
             raise ForbiddenError("ask an admin to take your role away first")
+        for statement in statements:
+            await connection.execute(text(statement), who_it_is)
+
+    # Scheduler calls wait for as long as the hosts are locked.
+    async with engine.begin() as connection:
+        await run(connection, _SLOW_ERASING)
+    async with engine.begin() as connection:
         await set_exported(connection, who.id, now, is_exported=False)
+        await run(connection, _QUICK_ERASING)
         await sessions.end_all(connection, who.id)
-        for statement in _ERASING:
-            await connection.execute(text(statement), {"id": who.id, "email": who.email})
         await teams.move(connection, who.id, None)
         # No address has a blank, so nobody can have taken this one.
         gone = _BLANK | volunteers.new_keys(who.id) | {"email": f"erased {who.id}"}

@@ -1,5 +1,6 @@
 """Finds a volunteer, and changes what an admin or they themselves may change."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -21,8 +22,9 @@ Country = Annotated[str, Field(max_length=60, pattern=r"^[^\x00-\x1f]*$")]
 
 
 def _web_address(url: str) -> str:
-    url = url if "://" in url or not url else f"https://{url}"
-    if url and not (url.startswith(("http://", "https://")) and url.isprintable()):
+    scheme, _, rest = url.strip().partition("://") if "://" in url else ("https", "", url.strip())
+    url = url.strip() and f"{scheme.lower()}://{rest}"
+    if url and not (re.fullmatch(r"https?://[^\s/]+\.\S+", url) and url.isprintable()):
         raise ValueError("it must be a web address, like https://example.org/")
     return url
 
@@ -62,7 +64,8 @@ async def steer_volunteer(
     volunteer = await find_volunteer(connection, who)
     current = {"weight": volunteer.weight, "team": volunteer.team, "blocked": volunteer.is_blocked}
     settings = changed_settings(_VolunteerSettings, current, changes)
-    team = await teams.named(connection, settings.team) if settings.team else None
+    if (team := settings.team or None) and team != volunteer.team:
+        team = await teams.named(connection, team)
     await teams.move(connection, volunteer.id, team)
     if settings.blocked and not volunteer.is_blocked:
         if await holds_role(connection, volunteer.id):

@@ -22,6 +22,8 @@ class Version:
     files: list[AppFile]
     stage: Stage = "live"
     min_libc: int = 0
+    options: str = ""
+    """Elements for the client."""
     mean_pfc: float | None = None
     """Peak FLOPs spent for each estimated FLOP, once enough hosts have shown it."""
 

@@ -39,6 +39,12 @@ def _size(size: float) -> float:
     return size
 
 
+def _duration(seconds: float) -> float:
+    if seconds > 366 * DAY:
+        raise ValueError("it can be at most 366 days")
+    return seconds
+
+
 def check_open_name(name: str) -> str:
     if not _OPEN_NAME.fullmatch(name) or ".." in name or len(name) > 120:
         raise ValueError(
@@ -95,7 +101,7 @@ FileOrFolder = Annotated[str, AfterValidator(_file_or_folder)]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Signature = Annotated[str, Field(pattern=r"^([0-9a-f]{64}\n){4}\.$")]
 Size = Annotated[float, Field(le=1024 * TB), BeforeValidator(parse_size), AfterValidator(_size)]
-Duration = Annotated[float, Field(ge=1, le=366 * DAY), BeforeValidator(parse_duration)]
+Duration = Annotated[float, Field(ge=1), BeforeValidator(parse_duration), AfterValidator(_duration)]
 Lifetime = Annotated[Duration, BeforeValidator(_has_a_unit)]
 
 

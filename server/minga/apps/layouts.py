@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from xml.sax.saxutils import escape
 
 from minga.apps import platforms
-from minga.apps.manifest import Manifest, VersionKind
+from minga.apps.manifest import Manifest, VersionKind, VersionOptions
 from minga.apps.program_files import FINISH_FILE, inspect_program, is_executable
 from minga.errors import MingaError
 from minga.launcher import launch
@@ -28,6 +28,15 @@ class Layout:
     linked: Collection[str] = ()
     """Files that the client must not copy into the slot."""
     min_libc: int = 0
+    copied: Collection[str] | None = None
+    """If it is given, the client copies these and no others."""
+    options: VersionOptions = field(default_factory=VersionOptions)
+    is_beta: bool = False
+
+    def is_copied(self, name: str) -> bool:
+        if self.copied is not None:
+            return name in self.copied
+        return name != self.programs[0] and name not in self.linked
 
 
 def lay_out(folder: Path, paths: dict[str, Path], app: Manifest) -> Layout:

@@ -1,10 +1,11 @@
 """An app's `app.toml`, and the form in which an app is published."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 from functools import lru_cache
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from minga.apps.fields import (
     Duration,
@@ -22,12 +23,18 @@ from minga.apps.fields import (
     check_distinct,
 )
 from minga.apps.hook_settings import Delivery, Generator, Validator
-from minga.protocol.command_line import PASS_THROUGH, Oddness
+from minga.errors import MingaError, describe, suggest
+from minga.protocol.command_line import MAX_BYTES, PASS_THROUGH, Oddness
 from minga.settings import InProgressLimits
 from minga.units import DAY, GB, HOUR, MB, split_list
 
 MAX_CREDIT = 73_000_000
 """For one task: a year at 1 TFLOPS."""
+
+NO_VERSIONS = (
+    "the app has no versions; put the program in a folder such as 1.0/unix or "
+    "1.0/x86_64-pc-linux-gnu"
+)
 
 EnvName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,99}$")]
 EnvValue = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
@@ -71,11 +78,22 @@ class JobSettings(Placement):
     keywords: Annotated[list[Id], BeforeValidator(split_list)] = Field([], max_length=50)
 
 
+LAYOUT_KEYS = frozenset(
+    ("inputs", "outputs", "optional_outputs", "copied", "gzipped", "sticky", "kept", "fixed_inputs")
+) | {"args", "quorum"}
+
+
 class Manifest(Strict):
     name: Name
+    title: str = Field("", max_length=200)
     inputs: list[FileOrFolder] = Field(["in"], max_length=100)
     outputs: list[FileOrFolder] = Field(["out"], max_length=100)
     optional_outputs: list[str] = Field([])
+    copied: list[str] = Field([])
+    gzipped: list[str] = Field([])
+    kept: list[str] = Field([])
+    fixed_inputs: dict[str, str] = Field({})
+    args: str = Field("", max_length=MAX_BYTES)
     main: str | None = None
     stdin: str | None = None
     stdout: str | None = None
@@ -112,6 +130,10 @@ class Manifest(Strict):
             ("stdin", filter(None, [self.stdin]), "inputs"),
             ("stdout", filter(None, [self.stdout]), "outputs"),
             ("sticky", self.sticky, "inputs"),
+            ("kept", self.kept, "inputs"),
+            ("fixed_inputs", self.fixed_inputs, "inputs"),
+            ("copied", set(self.copied) - set(self.outputs), "inputs"),
+            ("gzipped", self.gzipped, "outputs"),
             ("optional_outputs", self.optional_outputs, "outputs"),
             ("validator.ignore", self.validator.ignore, "outputs"),
         ):
@@ -131,6 +153,18 @@ class Manifest(Strict):
         if self.adaptive_replication and self.quorum < 2:
             raise ValueError("adaptive_replication needs a quorum of 2 or more to check hosts with")
         return self
+
+    def with_layout(self, layout: Mapping[str, Any]) -> Manifest:
+        """As it holds for jobs that bring templates of their own."""
+        for key in layout.keys() - LAYOUT_KEYS:
+            raise MingaError(f"a layout has no key {key!r}; {suggest(key, LAYOUT_KEYS)}")
+        whole = self.model_dump(mode="json") | dict(layout)
+        whole["validator"]["ignore"] = []
+        whole["adaptive_replication"] = False
+        try:
+            return Manifest.model_validate(whole) if layout else self
+        except ValidationError as error:
+            raise MingaError(f"the jobs' layout: {describe(error.errors())}") from None
 
     @property
     def server_code(self) -> tuple[list[str], list[str]]:
@@ -179,6 +213,15 @@ class VersionFile(Strict):
     """Minga wrote it from the app's settings."""
 
 
+class VersionOptions(Strict):
+    """What a `version.xml` tells the client."""
+
+    dont_throttle: bool = False
+    needs_network: bool = False
+    is_wrapper: bool = False
+    file_prefix: OpenName | None = None
+
+
 class VersionSpec(Strict):
     number: int = Field(ge=1, le=10**8)
     platform: Name
@@ -186,6 +229,8 @@ class VersionSpec(Strict):
     kind: VersionKind
     api_version: str = Field(pattern=r"^([0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4})?$")
     min_libc: int = Field(0, ge=0, le=10_000)
+    options: VersionOptions = VersionOptions()
+    is_beta: bool = False
     files: list[VersionFile] = Field(min_length=1, max_length=1000)
 
     @model_validator(mode="after")
@@ -220,7 +265,9 @@ class Publication(Strict):
     code: ServerCode | None = None
     stage: Stage = "live"
     """Of the versions that are new."""
-    versions: list[VersionSpec] = Field(min_length=1, max_length=1000)
+    versions: list[VersionSpec] = Field(max_length=1000)
+    """An app that is published already needs none."""
+    notes: list[str] = Field([], exclude=True)
 
     @model_validator(mode="after")
     def _has_distinct_names(self) -> Self:

@@ -10,6 +10,7 @@ from minga.apps import platforms
 from minga.apps.catalogue import App, Catalogue, Version
 from minga.apps.key_chain import KeyChain
 from minga.apps.manifest import (
+    NO_VERSIONS,
     Manifest,
     Publication,
     Published,
@@ -29,6 +30,7 @@ from minga.files import store as file_store
 from minga.files.blobs import Blob
 from minga.files.links import Links
 from minga.launcher.launch import OWN_NAME
+from minga.protocol.documents import elements
 from minga.protocol.names import app_file_name
 from minga.protocol.reply import AppFile
 from minga.protocol.resources import ANONYMOUS_PLATFORM, Resource
@@ -55,8 +57,9 @@ async def publish(connection: Connection, publication: Publication, publisher_id
     }
     upsert = insert(apps).values(values).on_conflict_do_update(index_elements=["name"], set_=values)
     app_id = (await connection.execute(upsert.returning(apps.c.id))).scalar_one()
-    for resource in Resource:
-        await _insert_version(connection, app_id, _OWN_PROGRAMS, resource, "live")
+    is_new = any((await add_own_programs(connection, app_id)).values())
+    if is_new and not publication.versions:
+        raise MingaError(NO_VERSIONS)
 
     classes = await own_classes(connection)
     published = Published(app=manifest.name, added=[], unchanged=[], notes=[])
@@ -138,13 +141,22 @@ _OWN_PROGRAMS = VersionSpec.model_construct(
 """Stands for whatever volunteers run on the anonymous platform, so that it has statistics too."""
 
 
+async def add_own_programs(connection: Connection, app_id: int) -> dict[Resource, int | None]:
+    """The ids of those that are new."""
+    return {
+        resource: await _insert_version(connection, app_id, _OWN_PROGRAMS, resource, "live")
+        for resource in Resource
+    }
+
+
 async def _insert_version(
     connection: Connection, app_id: int, version: VersionSpec, resource: Resource, stage: Stage
 ) -> int | None:
-    values = version.model_dump(exclude={"files"}) | {
+    values = version.model_dump(exclude={"files", "is_beta"}) | {
         "app_id": app_id,
         "resource": resource,
-        "stage": stage,
+        "stage": "beta" if version.is_beta else stage,
+        "options": version.options.model_dump(exclude_defaults=True),
     }
     version_id: int | None = await connection.scalar(
         insert(versions).values(values).on_conflict_do_nothing().returning(versions.c.id)
@@ -226,7 +238,9 @@ async def load_catalogue(connection: Connection, links: Links) -> Catalogue:
     query = select(project.c.code_sign_key, project.c.retired_keys, version_files, *stored)
     rows = (await connection.execute(query.select_from(project.outerjoin(signed, true())))).all()
     for row in filter(lambda row: row.sha256, rows):
-        name = app_file_name(row.open_name, row.sha256, executable=row.is_executable)
+        name = row.old_name or app_file_name(
+            row.open_name, row.sha256, executable=row.is_executable
+        )
         download = links.download(name, row.open_name, Blob(row.sha256, row.md5, row.size))
         app_files[row.version_id].append(
             AppFile(download, row.signature, row.is_executable, row.is_main, row.is_copied)
@@ -249,6 +263,7 @@ async def load_catalogue(connection: Connection, links: Links) -> Catalogue:
             files=app_files[row.id],
             stage=row.stage,
             min_libc=row.min_libc,
+            options=elements(row.options),
             mean_pfc=row.cost_mean if row.cost_samples > PROVEN_AFTER else None,
         )
         catalogue.apps[row.app_id].add(catalogue.versions[row.id])

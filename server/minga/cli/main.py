@@ -11,6 +11,7 @@ from minga.cli import (
     batches,
     hosts,
     jobs,
+    moving,
     reports,
     results,
     server,
@@ -26,7 +27,7 @@ cli = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _module in (server, submitting, batches, jobs, steering, results, simulating):
+for _module in (server, submitting, batches, jobs, steering, results, simulating, moving):
     cli.add_typer(_module.commands)
 cli.add_typer(apps.commands, name="app")
 cli.add_typer(apps.key_commands, name="key")

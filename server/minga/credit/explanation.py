@@ -13,6 +13,7 @@ _BASES = {
     "fixed": "The app gives a fixed amount for this job.",
     "none": "The app gives no credit.",
     "broadcast": "Nothing checks a broadcast's result, so it earns nothing.",
+    "imported": "The BOINC server granted it, before the project moved.",
     "late": "It gets what the job's earlier valid tasks got.",
     "runtime": "The app pays by run time: the mean of the job's claims, leaning to the low ones.",
 }

@@ -10,6 +10,7 @@ import pwd
 import shutil
 import socket
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -84,6 +85,8 @@ class Cluster:
                 "--auth=trust",
                 "--encoding=UTF8",
                 "--locale=C",
+                # Or lower() would leave letters beyond ASCII as they are.
+                f"--lc-ctype={'en_US' if sys.platform == 'darwin' else 'C'}.UTF-8",
             )
             with (unfinished / "postgresql.conf").open("a") as configuration:
                 configuration.write(_CONFIGURATION)

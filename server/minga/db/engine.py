@@ -1,6 +1,6 @@
 """Connections to a project's database."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
@@ -107,9 +107,22 @@ async def copy_rows(
 
     Each row is its values with tabs between them. No value holds a control character.
     """
-    driver: Any = (await connection.get_raw_connection()).driver_connection
     source = memoryview("\n".join(rows).replace("\\", "\\\\").encode())
+    driver = await _driver(connection)
     await driver.copy_to_table(table, source=source, columns=columns, null=COPY_NULL)
+
+
+async def copy_records(
+    connection: Connection, table: str, columns: str, records: Collection[Sequence[object]]
+) -> None:
+    """Like `copy_rows`, for values of any kind. Blanks part the columns' names."""
+    if records:
+        driver = await _driver(connection)
+        await driver.copy_records_to_table(table, records=records, columns=columns.split())
+
+
+async def _driver(connection: Connection) -> Any:
+    return (await connection.get_raw_connection()).driver_connection
 
 
 async def allow_any_plan(connection: Connection) -> None:

@@ -13,11 +13,16 @@ from minga.errors import MingaError
 @dataclass(frozen=True)
 class Identity:
     secret: bytes
+    is_imported: bool = False
+    has_lookalikes: bool = False
+    """Some imported tasks have names that could be Minga's."""
 
 
 async def find_identity(connection: Connection) -> Identity | None:
     row = (await connection.execute(select(project))).first()
-    return Identity(bytes.fromhex(row.secret)) if row else None
+    if not row:
+        return None
+    return Identity(bytes.fromhex(row.secret), bool(row.imported_at), row.has_lookalikes)
 
 
 async def load_identity(engine: Engine) -> Identity:

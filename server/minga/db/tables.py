@@ -106,6 +106,10 @@ project = Table(
     _required("terms", Text, default="''", comment="Markdown. Empty for the usual ones"),
     Column("terms_changed_at", Moment),
     _required("sign_up", Text, default="'open'", comment="open, invite or closed"),
+    Column("imported_at", Moment, comment="From BOINC"),
+    _required(
+        "has_lookalikes", Boolean, default="false", comment="Some old_names look like Minga's"
+    ),
     CheckConstraint("is_the_one", name="one_project"),
 )
 
@@ -128,6 +132,18 @@ loose_files = Table(
     _required("due_at", Moment),
     Index("loose_files_by_time", "due_at"),
     comment="Each is deleted when it is due, unless something refers to it by then",
+)
+
+staged_files = Table(
+    "staged_files",
+    metadata,
+    _key("owner_id", Integer),
+    _key("name", Text),
+    _required("file_id", ForeignKey("files.id", ondelete="CASCADE")),
+    _required("is_kept", Boolean, default="false", comment="Even when no job needs it"),
+    _required("is_public", Boolean, default="false", comment="At its old download address"),
+    Index("staged_files_by_file", "file_id"),
+    comment="The names by which BOINC's tools know files. Owner 0 stands for all admins",
 )
 
 doomed_blobs = Table(
@@ -157,7 +173,7 @@ volunteers = Table(
     _id(),
     _required("email", Text, unique=True),
     _required("name", Text),
-    _required("password_hash", Text, comment="Argon2 of md5(password + email)"),
+    _required("password_hash", Text, comment="Of md5(password + email)"),
     _required("account_key", Text, unique=True),
     Column("weak_key", Text, unique=True, comment="Serves for scheduler calls only"),
     _required("cpid", Text, comment="Private cross-project id"),
@@ -277,6 +293,15 @@ tokens = Table(
     _created_at(),
 )
 
+output_passes = Table(
+    "output_passes",
+    metadata,
+    _key("sha256", Text),
+    _required("token", ForeignKey("tokens.sha256", ondelete="CASCADE")),
+    _required("issued_at", Moment),
+    comment="What BOINC's bindings derive from a token, to fetch the outputs of one thing",
+)
+
 # Every scheduler call rewrites its host's row, so the row is narrow and no changing column is
 # indexed. The bulky facts are in host_profiles.
 hosts = Table(
@@ -365,6 +390,7 @@ versions = Table(
     _required("is_vouched_for", Boolean, default="false", comment="It is never paused"),
     _required("min_libc", Integer, default="0", comment="2.34 is 234"),
     _required("api_version", Text),
+    _required("options", JSONB, default="'{}'", comment="From a version.xml, for the client"),
     *_average("pfc"),
     *_average("cost"),
     *_average("peak"),
@@ -383,6 +409,7 @@ version_files = Table(
     _required("is_executable", Boolean),
     _required("is_main", Boolean),
     _required("is_copied", Boolean, comment="Into the slot, in place of a link"),
+    Column("old_name", Text, comment="Under which hosts hold an imported file"),
     Index("version_files_by_file", "file_id"),
 )
 
@@ -593,6 +620,17 @@ outputs = Table(
     Index("outputs_by_file", "file_id"),
 )
 
+old_names = Table(
+    "old_names",
+    metadata,
+    _key("name", Text),
+    _required("job_id", BigInteger),
+    _required("attempt", SmallInteger),
+    Column("position", SmallInteger, comment="Of an output. NULL for the task itself"),
+    Column("max_size", BigInteger),
+    comment="What hosts call imported tasks and their outputs",
+)
+
 inspections = Table(
     "inspections",
     metadata,
@@ -653,6 +691,7 @@ reviews = Table(
     _required("due_at", Moment),
     Column("error", Text, comment="Why the job was set aside"),
     Index("reviews_by_time", "due_at"),
+    Index("reviews_set_aside", "job_id", postgresql_where=text("error IS NOT NULL")),
     comment="Jobs whose tasks changed. A job may be listed twice, so that adding never waits",
 )
 
@@ -671,7 +710,7 @@ grants = Table(
     _required("granted_at", Moment),
     Column("team_id", Integer),
     _required("is_normal", Boolean, comment="Both scales were measured"),
-    _required("basis", Text, comment="The app's credit mode, or `late` or `broadcast`"),
+    _required("basis", Text, comment="The app's credit mode, or `late`, `broadcast` or `imported`"),
     Column("cap", Text, comment="What held the claim down"),
     ForeignKeyConstraint(["job_id", "attempt"], ["tasks.job_id", "tasks.attempt"]),
     CheckConstraint("credit >= 0 AND credit < 'Infinity'", name="credit_is_a_figure"),

@@ -250,6 +250,8 @@ class Offers:
             version.kind is not VersionKind.BOINC_API,
             is_wrapper,
             leading,
+            manifest.title,
+            version.options,
         )
         return run, use
 
@@ -287,6 +289,7 @@ class Offers:
             files=[],
             # A copy suits both a plain program and one that links BOINC's library.
             copies_files=True,
+            title=manifest.title,
         )
         return run, Usage(own.cpus, own.gpus, min(run.flops, peak), peak)
 

@@ -59,7 +59,7 @@ _WORDINGS = {
     Rule.NO_JOBS: _Wording("No jobs are waiting for this computer.", "Submit jobs."),
     Rule.PLACED_ELSEWHERE: _Wording(
         "No jobs are waiting for this computer.",
-        "The work is placed on others. Clear `host`, `volunteer` or `team` with `minga set`.",
+        "The work is placed on others. Clear its `host`, `volunteer` or `team`.",
     ),
     Rule.HAS_LIGHT_TASK: _Wording(
         "This computer has its one task of {app}.",
@@ -67,7 +67,7 @@ _WORDINGS = {
     ),
     Rule.OTHER_RESOURCE: _Wording(
         "The waiting {app} jobs are not for the {kind}.",
-        "Clear `resource` and `gpus` with `minga set`.",
+        "Clear its `resource` and `gpus`.",
     ),
     Rule.NO_VERSION: _Wording(
         "{app} has no {kind} version for {detail}.",
@@ -121,7 +121,7 @@ _WORDINGS = {
     ),
     Rule.DEVICES: _Wording(
         "{app} needs {needs:g} {kind}s, and BOINC may use {has:g}. Preferences may allow more.",
-        "Lower `cpus` or `gpus` with `minga set`.",
+        "Lower its `cpus` or `gpus`.",
     ),
     Rule.MEMORY: _Wording(
         "{app} needs {needs_size} of memory, and BOINC may use {has_size}. Your computing "

@@ -122,6 +122,8 @@ class Replies:
                 min(int(placement.disk_bound), MAX_UPLOAD_SIZE),
                 lane.optional_outputs,
             ),
+            lane.terms.copied,
+            lane.terms.gzipped,
         )
 
 

@@ -11,6 +11,7 @@ from minga.db.group_commit import GroupCommit
 from minga.db.identity import Identity
 from minga.dispatch import group, host_store
 from minga.dispatch.feeder import Feeder
+from minga.dispatch.old_names import rename_reply, rename_request
 from minga.dispatch.replies import Replies
 from minga.dispatch.save import save
 from minga.dispatch.visit import Visit, is_recognised
@@ -37,6 +38,7 @@ class Scheduler:
     ) -> None:
         self.feeder = Feeder(engine, links, settings.limits)
         self._engine = engine
+        self._identity = identity
         self._chance = random.Random()
         self._replies = Replies(settings, links)
         self._network = network_numbering(identity.secret, settings.exempt_networks)
@@ -67,7 +69,8 @@ class Scheduler:
         return render_reply(self._replies.refusal(notice, 10 * MINUTE))
 
     async def _answer(self, request: SchedulerRequest, network: int | None) -> SchedulerReply:
-        visit = None
+        visit, identity = None, self._identity
+        old = identity.is_imported and await rename_request(self._engine, identity, request)
         if request.host_id > 0:
             visit = await self._commits.submit(
                 request.host_id, _Call(request.host_id, request, None, network)
@@ -81,7 +84,10 @@ class Scheduler:
         if not visit:
             notice = "No account here has this key. Remove the project and add it again."
             return self._replies.refusal(notice, HOUR)
-        return self._replies.answer(visit)
+        reply = self._replies.answer(visit)
+        if old:
+            rename_reply(reply, old)
+        return reply
 
     async def _commit(self, calls: list[_Call]) -> list[Visit | None]:
         """None stands for a host that is not who it says it is."""

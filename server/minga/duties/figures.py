@@ -6,8 +6,10 @@ from typing import Any
 from sqlalchemy import text
 
 from minga.accounts.attempts import COUNTS_FOR
+from minga.accounts.output_passes import PASSES_LAST
 from minga.db.engine import Connection, Engine, allow_any_plan
 from minga.db.locks import Lock, if_free
+from minga.db.states import REPORTABLE, sql_list
 from minga.figures.backlogs import BACKLOGS
 from minga.figures.community import COMMUNITY, LEADERS
 from minga.figures.fleet import FLEET, REACH
@@ -27,6 +29,11 @@ _FORGETTING = {
             AND set_at > old.set_at AND set_at < date_trunc('day', old.set_at) + interval '1 day'
     )""": timedelta(days=2),
     "DELETE FROM samples WHERE taken_at < :then": timedelta(days=30),
+    "DELETE FROM output_passes WHERE issued_at < :then": PASSES_LAST,
+    f"""DELETE FROM old_names WHERE (SELECT imported_at < :then FROM project) AND NOT EXISTS (
+        SELECT FROM tasks WHERE (job_id, attempt) = (old_names.job_id, old_names.attempt)
+            AND state IN {sql_list(REPORTABLE)}
+    )""": timedelta(days=7),
     "DELETE FROM withdrawals WHERE withdrawn_at < :then": timedelta(days=60),
     "DELETE FROM audit WHERE created_at < :then": timedelta(days=366),
 }

@@ -40,7 +40,7 @@ class Leaders(View):
     of_large_teams: dict[int, list[int]]
 
 
-_CREDIT = text("SELECT COALESCE(sum(total), 0) FROM credit_totals WHERE owner = 'app'")
+_CREDIT = text("SELECT COALESCE(sum(total), 0) FROM credit_totals WHERE owner = 'volunteer'")
 _OF_LARGE_TEAMS = text(f"""
     SELECT teams.id, ARRAY(
         SELECT id FROM volunteers JOIN credit_totals USING (id)

@@ -1,6 +1,7 @@
 """Figures that are worked out for each page in a small project, and now and then in a large one."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from time import monotonic
@@ -11,6 +12,7 @@ from sqlalchemy import select, text
 from sqlalchemy.dialects.postgresql import insert
 
 from minga.db.engine import Connection, allow_any_plan
+from minga.db.locks import Lock, acquire
 from minga.db.tables import snapshots
 
 LEAST_AGE = 9
@@ -55,13 +57,20 @@ class Figure[Value]:
         """It may commit."""
         if await is_small(connection):
             return Taken(await self.work_out(connection, now), None)
+        if not (taken := await self._stored(connection)):
+            # One caller works it out, and the others wait for that.
+            await acquire(connection, Lock.FIGURES, self.name)
+            taken = await self._stored(connection) or Taken(await self._take(connection, now), None)
+            await connection.commit()
+        return taken
+
+    async def _stored(self, connection: Connection) -> Taken[Value] | None:
         query = select(snapshots).where(snapshots.c.name == self.name)
         if row := (await connection.execute(query)).first():
-            try:
+            # Another release may have taken it.
+            with suppress(ValidationError):
                 return Taken(self._adapter.validate_json(row.content), row.taken_at)
-            except ValidationError:
-                pass  # Another release took it.
-        return Taken(await self._take(connection, now), None)
+        return None
 
     async def refresh(self, connection: Connection, now: datetime) -> bool:
         """If it is due."""

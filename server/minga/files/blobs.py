@@ -92,6 +92,15 @@ class BlobStore:
         (path := self.temporary_path()).write_bytes(content)
         return Arrival(blob_of(content), path)
 
+    def arrival_from(self, file: BinaryIO) -> Arrival:
+        if len(start := file.read(SMALL + 1)) <= SMALL:
+            return Arrival(blob_of(start), start)
+        self.check_room(file.seek(0, os.SEEK_END))
+        file.seek(0)
+        with (path := self.temporary_path()).open("wb") as copy:
+            shutil.copyfileobj(file, copy)
+        return Arrival(blob_of(path), path)
+
     def check_room(self, size: int = 0) -> None:
         if shutil.disk_usage(self.incoming).free - self._promised - size < self._min_free:
             raise UnavailableError("the server's disk is full; its admin must free some space")

@@ -16,10 +16,14 @@ _IN_USE_RETRY = timedelta(minutes=10)
 
 def is_referred_to(file_id: str) -> str:
     """A foreign key stands behind each of these."""
-    references = ("outputs.file_id", "inputs.file_id", "version_files.file_id", "apps.code_id")
+    references = {
+        **dict.fromkeys(("outputs.file_id", "inputs.file_id", "version_files.file_id"), "true"),
+        "apps.code_id": "true",
+        "staged_files.file_id": "is_kept",
+    }
     return " OR ".join(
-        f"EXISTS (SELECT FROM {column.partition('.')[0]} WHERE {same(column, file_id)})"
-        for column in references
+        f"EXISTS (SELECT FROM {column.partition('.')[0]} WHERE {same(column, file_id)} AND {only})"
+        for column, only in references.items()
     )
 
 

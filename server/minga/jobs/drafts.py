@@ -81,7 +81,7 @@ class Drafter:
             check_label(name)
         else:
             name = f"{self._batch}-{self._earlier + self.count}"
-        line, odd = command_line_for(job.get("args", ""))
+        line, odd = command_line_for(job.get("args") or self._app.args)
         if odd > self._oddest:
             raise MingaError(f"{_TOO_ODD[self._oddest]}; put {line[:80]!r} in an input file")
         if (given := job.get("inputs", {})) != self._last_given or not drafts.names:
@@ -126,6 +126,7 @@ class Drafter:
             raise MingaError('to give its credit, set credit = "fixed" in app.toml')
         terms = {name: settings[name] for name in _TERMS}
         terms["keywords"] = tuple(sorted(set(terms["keywords"])))
+        terms |= {"copied": tuple(app.copied), "gzipped": tuple(app.gzipped)}
         needs = Needs(*[settings[name] for name in Needs._fields])
         return needs, Terms(**terms, oddness=int(odd), sticky_file=sticky)
 

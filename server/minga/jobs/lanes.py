@@ -125,6 +125,8 @@ class Terms(NamedTuple):
     sticky_file: str | None = None
     oddness: int = 0
     """Of its jobs' arguments."""
+    copied: tuple[str, ...] = ()
+    gzipped: tuple[str, ...] = ()
     by_hand: tuple[str, ...] = ()
     """The terms that were set for this job alone, and so stand above its batch's."""
     committed_version: int | None = None

@@ -20,7 +20,7 @@ async def check_terms(connection: Connection, app_id: int, terms: Terms) -> None
         ("team", volunteers.c.team, terms.team),
     ):
         if value and not await connection.scalar(select(exists().where(column == value))):
-            raise MingaError(f"there is no {kind} {value!r}; `minga host list --json` shows them")
+            raise MingaError(f"there is no {kind} {value!r}" + " with members" * (kind == "team"))
     if terms.version:
         await require_versions(connection, app_id, {terms.version})
     is_on_cpu = terms.resource == Resource.CPU

@@ -31,6 +31,10 @@ _REMOTE = re.compile(
 )
 
 
+class Stored(str):
+    """The SHA-256 of an input that the server has already."""
+
+
 @cache
 def job_line() -> TypeAdapter[Any]:
     """Unlike a model, it spends nothing on the keys that a job leaves out."""
@@ -93,7 +97,8 @@ def job_fields(job: Mapping[str, Any], inputs: Sequence[str], reference: Referen
                 raise MingaError(
                     f"the input {key!r} must be a path, bytes or a URL, not {value!r:.80}"
                 )
-            files[name] = value if is_remote(value) else reference(name, value)  # type: ignore[assignment]
+            is_there = type(value) is Stored or is_remote(value)
+            files[name] = str(value) if is_there else reference(name, value)
         elif key not in JOB_KEYS and key != LINE:
             known = JOB_KEYS | {*inputs}
             raise MingaError(f"{key!r} is not an input or a setting; {suggest(str(key), known)}")

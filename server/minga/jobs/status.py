@@ -14,6 +14,8 @@ from minga.jobs.views import BatchStatus, JobCounts, Status
 _IS_ASKED_FOR = "batch.id BETWEEN :first AND :last AND owner_id = COALESCE(:owner, owner_id)"
 HUGE = 100_000
 """With more open jobs, it is quicker to count those that run than those that wait."""
+_COST_OF_RUNNING = "(SELECT 50 * reltuples FROM pg_class WHERE oid = to_regclass('tasks_running'))"
+"""Unless very many run, since each of those takes as long to count as 50 that wait."""
 _RUNNING = """
     SELECT count(*) FROM (
         SELECT job_id FROM tasks WHERE state = 'running' UNION SELECT job_id FROM (
@@ -30,7 +32,8 @@ _STATUS = text(f"""
         batch.id IN (SELECT batch_id FROM broadcasts JOIN lanes ON lanes.id = lane_id)
             AS is_broadcasting
     FROM (
-        SELECT *, total - done - failed - cancelled > :huge AS is_huge FROM batches batch
+        SELECT *, total - done - failed - cancelled > greatest(:huge, {_COST_OF_RUNNING}) AS is_huge
+        FROM batches batch
         WHERE {_IS_ASKED_FOR} ORDER BY id LIMIT :limit
     ) batch
     JOIN apps ON apps.id = batch.app_id, LATERAL (

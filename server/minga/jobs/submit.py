@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -51,6 +51,8 @@ class Order:
     key: str | None = None
     """An order that is repeated under its key adds nothing."""
     sha256: str = ""
+    layout: Mapping[str, Any] = field(default_factory=dict)
+    """Those of the app's settings that are different for these jobs."""
 
 
 async def submit(
@@ -108,7 +110,20 @@ async def submit(
 async def check_may_submit(connection: Connection, order: Order) -> tuple[int, Manifest]:
     if order.is_broadcast and not order.caller.is_admin:
         raise ForbiddenError("only an admin may broadcast")
-    return await find_app(connection, order.app, order.caller.app_ids)
+    app_id, manifest = await find_app(connection, order.app, order.caller.app_ids)
+    laid_out = manifest.with_layout(order.layout)
+    # An input under a name of the submitter's choosing could take the place of a library.
+    for key in () if order.caller.is_admin else sorted(order.layout):
+        if getattr(laid_out, key) != getattr(manifest, key):
+            raise ForbiddenError(f"only an admin may submit jobs with other {key} than the app's")
+    return app_id, laid_out
+
+
+async def create_batch(connection: Connection, order: Order) -> Row[Any]:
+    """One with no jobs yet."""
+    app_id, manifest = await check_may_submit(connection, order)
+    await acquire(connection, Lock.SUBMISSION, order.batch or manifest.name)
+    return await _open_batch(connection, order, app_id, manifest)
 
 
 async def check_job_quota(connection: Connection, caller: Caller, more: int) -> None:
@@ -192,10 +207,13 @@ async def _open_batch(
         problem = f"the batch {name!r} belongs to another app"
     elif order.is_broadcast or row.is_broadcast:
         problem = f"a broadcast needs a batch to itself, and {name!r} exists"
-    elif any(getattr(row, key) != value for key, value in shape.items()):
+    elif all(getattr(row, key) == value for key, value in shape.items()):
+        return row
+    elif row.total:
         problem = f"the app's inputs, outputs or quorum have changed since the batch {name!r} began"
     else:
-        return row
+        reshaped = update(batches).where(batches.c.id == row.id).values(shape)
+        return (await connection.execute(reshaped.returning(batches))).one()
     raise MingaError(f"{problem}; choose another name")
 
 

@@ -109,3 +109,10 @@ async def named(connection: Connection, kind: Board, start: str, limit: int) -> 
 
 async def flagged(connection: Connection, flag: Literal["is_admin", "is_blocked"]) -> Listed:
     return await _select(connection, "volunteer", f"{flag} ORDER BY id DESC LIMIT {BOARD_SIZE}")
+
+
+async def team_name(connection: Connection, team_id: int) -> str:
+    query = text("SELECT name FROM teams WHERE id = CAST(:id AS bigint)")
+    if not (name := await connection.scalar(query, {"id": team_id})):
+        raise NotFoundError(f"there is no team {team_id}")
+    return str(name)

@@ -42,8 +42,9 @@ def elements(fields: Fields) -> Verbatim:
     return Verbatim("".join([element(tag, value) for tag, value in fields.items()]))
 
 
-def document(root: str, fields: Fields) -> bytes:
-    return (DECLARATION + element(root, elements(fields))).encode()
+def document(root: str, fields: Fields | Verbatim) -> bytes:
+    content = fields if isinstance(fields, Verbatim) else elements(fields)
+    return (DECLARATION + element(root, content)).encode()
 
 
 def by_venue(blocks: Mapping[str, Fields]) -> Verbatim:

@@ -9,13 +9,18 @@ from typing import NamedTuple
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]+")
 _JOB = r"[A-Za-z0-9_-]*_j([1-9][0-9]{0,17})"
 _JOB_OR_TASK_NAME = re.compile(_JOB + r"(?:_[0-9]{1,4})?")
-_TASK_NAME = re.compile(_JOB + r"_([0-9]{1,4})")
+TASK_NAME = re.compile(_JOB + r"_([0-9]{1,4})")
 _OUTPUT_NAME = re.compile(_JOB + r"_([0-9]{1,4})_r[0-9a-f]{12}_([0-9]{1,3})")
 
 
 class TaskKey(NamedTuple):
     job_id: int
     attempt: int
+
+    @property
+    def number(self) -> int:
+        """For BOINC's tools, which know a task by one."""
+        return self.job_id * 10_000 + self.attempt
 
 
 def _label(name: str) -> str:
@@ -53,7 +58,7 @@ def job_id_in(name: str) -> int | None:
 
 
 def parse_task_name(name: str) -> TaskKey | None:
-    match = _TASK_NAME.fullmatch(name)
+    match = TASK_NAME.fullmatch(name)
     return TaskKey(int(match[1]), int(match[2])) if match else None
 
 

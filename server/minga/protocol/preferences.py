@@ -36,13 +36,15 @@ def parse_project_preferences(xml: str, app_names: Mapping[int, str]) -> dict[st
 
 
 def parse_computing_preferences(xml: str) -> dict[str, dict[str, Any]]:
-    """The text of each leaf, by venue. An empty leaf is a switch that is on."""
+    """The text of each leaf, by venue. An empty leaf is on, and an absent switch is off."""
 
     def leaves(block: Element) -> dict[str, Any]:
         return {str(leaf.tag): (leaf.text or "1").strip() for leaf in block if not len(leaf)}
 
     return {
-        name: leaves(block) | {"day_prefs": list(map(leaves, block.iterchildren("day_prefs")))}
+        name: {"run_if_user_active": "0"}
+        | leaves(block)
+        | {"day_prefs": list(map(leaves, block.iterchildren("day_prefs")))}
         for name, block in _venues(xml).items()
     }
 

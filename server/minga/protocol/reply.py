@@ -4,6 +4,7 @@ Names of apps, tasks and files, and URLs, are checked or built where they enter 
 hold no markup. Everything else is escaped here.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from hashlib import md5
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from minga.units import DAY
 
 MAX_MESSAGE = 1023
 _START = "<scheduler_reply>\n<scheduler_version>803</scheduler_version>\n<dont_use_dcf/>\n"
+_COPY = "<copy_file/>\n"
 _STICKY = f"<sticky/>\n<sticky_lifetime>{30 * DAY}</sticky_lifetime>\n"
 
 
@@ -69,6 +71,9 @@ class VersionToRun:
     is_wrapper: bool = False
     leading_arguments: str = ""
     """They go before the job's."""
+    title: str = ""
+    options: str = ""
+    """Whole elements."""
 
 
 @dataclass(slots=True)
@@ -86,6 +91,9 @@ class TaskToRun:
     keywords: tuple[int, ...]
     inputs: list[Download]
     outputs: list[Upload]
+    copied: Collection[str] = ()
+    """Open names, like the next. They count even if the version does not copy every file."""
+    gzipped: Collection[str] = ()
 
 
 @dataclass(slots=True)
@@ -225,7 +233,7 @@ def _add_tasks(parts: list[str], tasks: list[TaskToRun]) -> None:
 def _app(version: VersionToRun) -> str:
     return (
         f"<app>\n<name>{version.app}</name>\n"
-        f"<user_friendly_name>{version.app}</user_friendly_name>\n"
+        f"<user_friendly_name>{escape(version.title or version.app)}</user_friendly_name>\n"
         f"<non_cpu_intensive>{version.non_cpu_intensive:d}</non_cpu_intensive>\n"
         f"<fraction_done_exact>{version.fraction_done_exact:d}</fraction_done_exact>\n</app>\n"
     )
@@ -247,7 +255,7 @@ def _add_version(parts: list[str], version: VersionToRun, key: str, files: set[s
             files.add(file.download.name)
             signature = f"<file_signature>\n{file.signature}\n</file_signature>\n"
             parts.append(_download(file.download, "<executable/>\n" * file.executable + signature))
-        use = "<main_program/>\n" if file.is_main else "<copy_file/>\n" * file.is_copied
+        use = "<main_program/>\n" * file.is_main + _COPY * file.is_copied
         references.append(_reference(file.download, use))
     parts.append(
         f"<app_version>\n<app_name>{version.app}</app_name>\n{key}"
@@ -264,7 +272,7 @@ def _add_version(parts: list[str], version: VersionToRun, key: str, files: set[s
             f"<coproc>\n<type>{escape(version.gpu_type)}</type>\n"
             f"<count>{version.gpus:f}</count>\n</coproc>\n<gpu_ram>{version.gpu_memory:.0f}</gpu_ram>\n"
         )
-    parts.append(f"{''.join(references)}</app_version>\n")
+    parts.append(f"{version.options}{''.join(references)}</app_version>\n")
 
 
 def _download(file: Download, extra: str) -> str:
@@ -282,15 +290,17 @@ def _reference(file: Download | Upload, use: str) -> str:
 
 
 def _workunit_and_result(task: TaskToRun, version_key: str) -> str:
-    use = "<copy_file/>\n" if task.version.copies_files else ""
+    copies_all = task.version.copies_files
     inputs = outputs = uploads = ""
     for download in task.inputs:
-        inputs += _reference(download, use)
+        inputs += _reference(download, _COPY * (copies_all or download.open_name in task.copied))
     for upload in task.outputs:
+        use = _COPY * (copies_all or upload.open_name in task.copied)
         outputs += _reference(upload, f"{use}<optional/>\n" if upload.is_optional else use)
+        packing = "<gzip_when_done/>\n" if upload.open_name in task.gzipped else ""
         uploads += (
             f"<file_info>\n<name>{upload.name}</name>\n<upload_url>{upload.url}</upload_url>\n"
-            f"<max_nbytes>{upload.max_size}</max_nbytes>\n"
+            f"<max_nbytes>{upload.max_size}</max_nbytes>\n{packing}"
             f"<xml_signature>\n{upload.ticket}\n</xml_signature>\n</file_info>\n"
         )
     command_line = task.command_line and (

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from minga.protocol.resources import Resource
 
+GIVEN_UP = (200, 202, 203)
+"""Exit statuses."""
+
 
 class MalformedRequestError(Exception):
     """The bytes cannot be read as a whole request."""
@@ -143,7 +146,7 @@ class Report:
     @property
     def was_given_up(self) -> bool:
         """The task was dropped unstarted or by a person, which says nothing about its job."""
-        return self.exit_status in (200, 202, 203)
+        return self.exit_status in GIVEN_UP
 
 
 @dataclass(slots=True)

@@ -33,6 +33,8 @@ def parse_upload(start: bytes) -> tuple[SizeQuery | UploadHead, bytes] | None:
     """Read the start of a body into its head and the data after it. None means "read more"."""
     data = _DATA.search(start, 0, MAX_HEAD_SIZE)
     head = start[: data.start() if data else MAX_HEAD_SIZE].decode("latin-1")
+    if "\0" in head:
+        raise MalformedRequestError("its head holds a NUL")
     values: dict[object, str] = dict(_LEAF.findall(head))
     if "get_file_size" in values:
         return SizeQuery(text(values, "get_file_size")), b""

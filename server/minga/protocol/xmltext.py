@@ -48,8 +48,12 @@ def _escape_value(line: str) -> str:
     start = opening.end() if opening else 0
     closing = _CLOSING.search(line, start)
     end = closing.start() if closing else len(line)
-    value = _STRAY_AMPERSAND.sub("&amp;", line[start:end])
+    value = escape_ampersands(line[start:end])
     return line[:start] + value.replace("<", "&lt;").replace(">", "&gt;") + line[end:]
+
+
+def escape_ampersands(loose: str) -> str:
+    return _STRAY_AMPERSAND.sub("&amp;", loose)
 
 
 def tag_names(names: str) -> tuple[str, ...]:

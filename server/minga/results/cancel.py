@@ -16,9 +16,10 @@ _DROP_BROADCASTS = text("""
 """)
 # The same order of locks as a review: jobs, queue rows, then the batch.
 _LOCK_JOBS = text("""
-    CREATE TEMPORARY TABLE cancelling ON COMMIT DROP AS
+    CREATE TEMPORARY TABLE cancelling AS
     SELECT id, row_number() OVER () AS number FROM (
         SELECT id FROM jobs WHERE batch_id = :batch_id AND end_rank IS NULL
+            AND (CAST(:only AS bigint[]) IS NULL OR id = ANY(:only))
         ORDER BY id FOR NO KEY UPDATE
     ) locked
 """)
@@ -30,7 +31,7 @@ _DEQUEUE = text(f"""
 _END = text(f"""
     WITH batch AS (
         UPDATE batches SET cancelled = cancelled + :count, last_rank = last_rank + :count,
-            is_cancelled = true
+            is_cancelled = is_cancelled OR :is_whole
         WHERE id = :batch_id RETURNING last_rank - :count AS last_rank
     ), judged AS (
         INSERT INTO reviews (job_id, due_at)
@@ -48,9 +49,18 @@ async def cancel_batch(connection: Connection, batch_id: int, name: str, now: da
     await acquire(connection, Lock.SUBMISSION, name)
     if broadcasts := (await connection.scalars(_DROP_BROADCASTS, batch)).all():
         await loosen(connection, await release_inputs(connection, batch_id, broadcasts), now)
-    count = (await connection.execute(_LOCK_JOBS, batch)).rowcount
+    return await cancel_jobs(connection, batch_id, None, now)
+
+
+async def cancel_jobs(
+    connection: Connection, batch_id: int, only: list[int] | None, now: datetime
+) -> int:
+    """Some jobs of a batch, or all."""
+    batch = {"batch_id": batch_id}
+    count = (await connection.execute(_LOCK_JOBS, batch | {"only": only})).rowcount
     await connection.execute(text("ANALYZE cancelling"))
     await connection.execute(_DEQUEUE)
-    await connection.execute(_END, batch | {"count": count, "now": now})
+    await connection.execute(_END, batch | {"count": count, "now": now, "is_whole": only is None})
+    await connection.execute(text("DROP TABLE cancelling"))
     await announce_change(connection)
     return count

@@ -68,7 +68,7 @@ async def load_facts(
             "ids": {
                 "wu_id": row.job_id,
                 "batch_id": row.batch_id,
-                "result_id": row.job_id * 10_000 + row.attempt,
+                "result_id": TaskKey(row.job_id, row.attempt).number,
             },
             "inputs": described(row.inputs, row.input_files),
             "outputs": described(row.outputs, row.output_files),

@@ -57,6 +57,10 @@ _STORED_SIZE = text("""
     SELECT (SELECT size FROM files WHERE id = file_id) FROM outputs
     WHERE job_id = :job_id AND attempt = :attempt AND position = :position
 """)
+_IMPORTED = text("""
+    SELECT job_id, attempt, position, max_size FROM old_names
+    WHERE name = :name AND position IS NOT NULL
+""")
 _FORGET = text(f"""
     DELETE FROM outputs WHERE job_id = :job_id AND attempt = :attempt AND position = :position
         AND (SELECT md5 FROM files WHERE id = file_id) <> :md5 AND EXISTS (
@@ -76,7 +80,7 @@ class Uploads:
         self._commits = GroupCommit(self._commit)
 
     async def size_held(self, name: str) -> int:
-        if not (issued := self._links.issued_output(name)):
+        if not (issued := self._links.issued_output(name) or (await self._imported(name))[0]):
             return 0
         # A client asks this before it sends a large file, and can be spared sending it.
         self._blobs.check_room()
@@ -89,11 +93,13 @@ class Uploads:
 
     async def receive(self, head: UploadHead, chunks: AsyncIterable[bytes]) -> None:
         """Return once the file is durable, or is known not to be wanted."""
-        issued = self._links.issued_output(head.name)
-        if not issued or not self._links.may_upload(head.name, head.max_size, head.ticket):
+        issued, limit = self._links.issued_output(head.name), head.max_size
+        if not issued or not self._links.may_upload(head.name, limit, head.ticket):
+            issued, limit = await self._imported(head.name)
+        if not issued:
             raise MingaError("this project issued no such ticket")
-        if head.size > head.max_size:
-            raise MingaError(f"the file has {head.size} bytes, and the limit is {head.max_size}")
+        if head.size > limit:
+            raise MingaError(f"the file has {head.size} bytes, and the limit is {limit}")
         if head.offset and head.offset > staged_size(self._blobs, head.name):
             # The task was run again, and the client took the first run's output for the start of
             # this one. It would be told the same size for ever.
@@ -107,6 +113,12 @@ class Uploads:
                 raise UnavailableError("the task is being updated")
         finally:
             arrival.discard()
+
+    async def _imported(self, name: str) -> tuple[tuple[TaskKey, int] | None, int]:
+        """Such an output has no ticket, and goes by its recorded name and size limit."""
+        async with self._engine.connect() as connection:
+            row = (await connection.execute(_IMPORTED, {"name": name})).first()
+        return ((TaskKey(*row[:2]), row.position), row.max_size) if row else (None, 0)
 
     async def _commit(self, outputs: list[_Output]) -> list[bool]:
         async with self._engine.begin() as connection:

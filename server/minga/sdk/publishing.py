@@ -33,7 +33,9 @@ def publish(api: Transport, folder: Path, key: Path, stage: Stage) -> Published:
         uploader.add("", content)
     uploader.flush()
     body = publication.model_dump(mode="json") | {"stage": stage}
-    return Published.model_validate(api.call("POST", "apps", json=body))
+    published = Published.model_validate(api.call("POST", "apps", json=body))
+    published.notes[:0] = publication.notes
+    return published
 
 
 def rotate_key(api: Transport, path: Path) -> Path:

@@ -39,13 +39,14 @@ def submit(
     batch: str | None,
     *,
     broadcast: bool,
+    layout: Mapping[str, Any] = {},
 ) -> Submitted:
     with TemporaryFile(buffering=MB) as lines:
         # A generator may write each job's input to the same path.
         uploader = Uploader(api, files_may_change=not isinstance(jobs, Sequence | OfFixedFiles))
         are_named = _write(lines, jobs, inputs, uploader)
         lines.seek(0)
-        digest = hashlib.sha256(repr((app, batch, broadcast)).encode())
+        digest = hashlib.sha256(repr((app, batch, broadcast, layout)).encode())
         while chunk := lines.read(MB):
             digest.update(chunk)
         # Named jobs cannot be in one batch twice. Any others may be meant to run again.
@@ -53,6 +54,7 @@ def submit(
         if not (batch and are_named):
             key = unanswered.take(content) or f"{content}.{secrets.token_hex(8)}"
         params = {"batch": batch, "broadcast": broadcast, "key": key}
+        params["layout"] = orjson.dumps(layout).decode() if layout else None
         tries = 0
 
         def send() -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 
 from minga.apps.folder import Contents, read_app
 from minga.apps.manifest import (
+    NO_VERSIONS,
     Manifest,
     Publication,
     VersionKind,
@@ -23,6 +24,7 @@ from minga.apps.signing import SigningKey
 from minga.errors import MingaError, suggest
 from minga.files.blobs import blob_of
 from minga.hooks.process import HookError, HookProcess
+from minga.jobs.spec import split_as_a_shell_would
 from minga.launcher.launch import pack, wire_name
 from minga.protocol.command_line import join_arguments, oddness
 from minga.simulation.slot import Run, place_file, run_in_slot
@@ -62,8 +64,11 @@ def try_app(
 ) -> Trial:
     """Each input is a path, in the order of app.toml, or NAME=PATH."""
     publication, contents = read_app(folder, SigningKey.generate())
+    if not publication.versions:
+        raise MingaError(NO_VERSIONS)
     app, version = publication.manifest, _version_for_this_machine(publication, label)
     sources = _by_name(inputs, app.inputs)
+    arguments = arguments or split_as_a_shell_would(app.args)
     _check_arguments(arguments, version)
     trial, facts = Trial(version.label, [], None, []), []
     with TemporaryDirectory(prefix="minga-try-") as scratch:

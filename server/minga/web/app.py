@@ -11,6 +11,7 @@ from starlette.types import ASGIApp
 from minga.db.identity import Identity, load_identity
 from minga.settings import ProjectFolder
 from minga.web import api, boinc, console, errors, site
+from minga.web.aliases import Aliases
 from minga.web.closing import closing_for_clients
 from minga.web.hot_path import HotPath
 from minga.web.parameters import MAX_FORM_SIZE
@@ -58,7 +59,7 @@ def create_app(folder: ProjectFolder, identity: Identity) -> ASGIApp:
         app.add_api_route(path, _health, include_in_schema=False)
     for error in errors.EXPLAINED:
         app.add_exception_handler(error, errors.explain)
-    return closing_for_clients(HotPath(app, folder.settings.path))
+    return closing_for_clients(Aliases(HotPath(app, folder.settings.path), folder.settings))
 
 
 async def _health(project: Project) -> dict[str, str]:

@@ -24,7 +24,7 @@ _FAULTS = {404: AccountFault.NO_SUCH_ACCOUNT, 503: AccountFault.PROJECT_DOWN}
 _FOR_PEOPLE = {404: "there is no such page", 413: "that is more than this form takes"}
 
 
-def _problem(error: Exception) -> tuple[str, int]:
+def problem_of(error: Exception) -> tuple[str, int]:
     if isinstance(error, DATABASE_ERRORS):
         if not is_outage(error) and not is_contention(error):
             raise error
@@ -38,7 +38,7 @@ def _problem(error: Exception) -> tuple[str, int]:
 
 
 async def explain(request: Request, error: Exception) -> Response:
-    problem, status = _problem(error)
+    problem, status = problem_of(error)
     path = request.scope["path"].removeprefix(request.state.services.settings.path)
     if path.startswith("api/") or path.endswith("healthz"):
         return JSONResponse({"detail": problem}, status, getattr(error, "headers", None))

@@ -9,9 +9,10 @@ from tempfile import TemporaryFile
 from typing import IO, Annotated, Any
 
 from fastapi import APIRouter, Body, Query, Request
-from pydantic import AfterValidator
+from pydantic import AfterValidator, TypeAdapter
 
 from minga.actions import batches, jobs, listings, steer, why
+from minga.actions.changes import in_words
 from minga.actions.failures import failures
 from minga.apps.fields import Label, Name
 from minga.errors import ForbiddenError, MingaError
@@ -41,6 +42,7 @@ from minga.web.services import Project
 
 MAX_JOB_LINE = 1 * MB
 _KEY = r"^[\w.:-]{1,128}$"
+_LAYOUT = "For admins: JSON, with other inputs, outputs, quorum and so on than the app's"
 _JOB_SCHEMA = job_line().json_schema()
 _JOB_LINES = {"content": {"application/jsonl": {"schema": _JOB_SCHEMA}}, "required": True}
 
@@ -58,10 +60,13 @@ async def submit_jobs(
     batch: Label | None = None,
     broadcast: bool = False,
     key: Annotated[str | None, Query(pattern=_KEY)] = None,
+    layout: Annotated[str, Query(description=_LAYOUT)] = "{}",
 ) -> Submitted:
     """Add a job for each line of JSON: all, or none. Repeated under its `key`, it adds nothing."""
-    order, lines = Order(who, app, batch, broadcast, key), 0
-    digest = sha256(repr((app, batch, broadcast)).encode())
+    with in_words():
+        changes = TypeAdapter(dict[str, Any]).validate_json(layout)
+    order, lines = Order(who, app, batch, broadcast, key, layout=changes), 0
+    digest = sha256(repr((app, batch, broadcast, layout)).encode())
     async with project.engine.connect() as connection:
         await check_may_submit(connection, order)
     # Spooled first, so that a slow sender holds no transaction open.

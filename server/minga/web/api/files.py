@@ -12,8 +12,10 @@ from pydantic import Base64Bytes, Field
 
 from minga.actions import inputs
 from minga.actions.listings import find_outputs
-from minga.apps.fields import Sha256
+from minga.apps.fields import Label, Name, Sha256
+from minga.apps.store import find_app
 from minga.errors import MingaError, NotFoundError
+from minga.files import staging
 from minga.files.blobs import BUNDLE_SIZE
 from minga.units import MB
 from minga.web.api.auth import Reader, Submitter
@@ -22,6 +24,7 @@ from minga.web.services import Project
 from minga.web.serving import file_response
 
 _OUTPUT_ID = r"^[0-9]{1,18}/[0-9]{1,3}(/[0-9]{1,4})?$"
+_Names = Annotated[list[Label], Body(max_length=10_000)]
 
 router = APIRouter()
 
@@ -70,6 +73,35 @@ async def put_files(
         for arrival in arrivals:
             arrival.discard()
     return [blob.sha256 for blob, _ in arrivals]
+
+
+@router.put("/staged", status_code=204)
+async def stage_files(
+    project: Project,
+    who: Submitter,
+    digests: Annotated[dict[Label, Sha256], Body(max_length=10_000)],
+) -> None:
+    """Name files that you have sent, for BOINC's tools."""
+    async with project.engine.begin() as connection:
+        await staging.stage(connection, who.only_own, digests, datetime.now(UTC))
+
+
+@router.delete("/staged", status_code=204)
+async def unstage_file(project: Project, who: Submitter, name: Label) -> None:
+    async with project.engine.begin() as connection:
+        await staging.unstage(connection, who.only_own, name, datetime.now(UTC))
+
+
+@router.post("/staged/digests")
+async def staged_digests(
+    project: Project, who: Submitter, app: Name, names: _Names, kept: _Names
+) -> dict[str, str]:
+    """The SHA-256 of staged files, for jobs of an app. Those in `kept` will outlast the jobs."""
+    async with project.engine.begin() as connection:
+        _, manifest = await find_app(connection, app, who.app_ids)
+        return await inputs.staged_digests(
+            connection, who, manifest, names, kept, datetime.now(UTC)
+        )
 
 
 @router.get("/outputs/{output_id:path}", response_class=FileResponse)

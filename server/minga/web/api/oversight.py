@@ -9,6 +9,7 @@ from minga.accounts.preferences import Venue
 from minga.actions import app_settings, hosts, people, preferences, recalls, steer, why
 from minga.duties.status import duty_views
 from minga.jobs.views import DutyView, HostView, Recalled, RecallView, WhyHost
+from minga.lookups.earners import team_name
 from minga.results.distrust import Kind
 from minga.web.parameters import AfterId, AnyName, Id, Limit
 from minga.web.services import Project
@@ -91,3 +92,10 @@ async def lift_recall(project: Project, recall_id: Id) -> None:
 async def get_duties(project: Project) -> list[DutyView]:
     async with project.engine.connect() as connection:
         return await duty_views(connection, datetime.now(UTC))
+
+
+@router.get("/teams/{team_id}/name")
+async def get_team_name(project: Project, team_id: Id) -> str:
+    """Jobs are placed by it."""
+    async with project.engine.connect() as connection:
+        return await team_name(connection, team_id)

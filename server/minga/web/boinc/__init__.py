@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
-from minga.web.boinc import clients, managers, old_addresses, statistics
+from minga.web.boinc import clients, managers, old_addresses, outputs, statistics, submission
 
 router = APIRouter(include_in_schema=False)
-for _module in (clients, managers, statistics, old_addresses):
+for _module in (clients, managers, statistics, submission, outputs, old_addresses):
     router.include_router(_module.router)

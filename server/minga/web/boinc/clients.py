@@ -15,12 +15,15 @@ from minga.apps.store import platforms_served
 from minga.dispatch.replies import NOTICES_PATH
 from minga.errors import MingaError, NotFoundError
 from minga.files.links import DOWNLOAD_PATH
+from minga.files.staging import public_file
 from minga.files.store import locate
 from minga.lookups import site
 from minga.protocol.accounts import MIN_PASSWORD_LENGTH
 from minga.protocol.documents import DECLARATION, element
+from minga.web.aliases import OLD_DOWNLOAD_PATH
 from minga.web.boinc.replies import SUCCESS, Given, xml
 from minga.web.pages.rendering import markdown, terms_in_force
+from minga.web.parameters import PlainPath
 from minga.web.services import Project
 from minga.web.serving import file_response
 
@@ -102,6 +105,17 @@ async def news_feed(project: Project, request: Request) -> Response:
 async def download(project: Project, request: Request, seal: str, sha256: str) -> Response:
     if not project.links.may_download(sha256, seal):
         return Response(status_code=404)
+    return await _served(project, request, sha256)
+
+
+@router.api_route(f"/{OLD_DOWNLOAD_PATH}/{{name}}", methods=["GET", "HEAD"])
+async def old_download(project: Project, request: Request, name: PlainPath) -> Response:
+    async with project.engine.connect() as connection:
+        sha256 = await public_file(connection, name)
+    return await _served(project, request, sha256) if sha256 else Response(status_code=404)
+
+
+async def _served(project: Project, request: Request, sha256: str) -> Response:
     held: Path | bytes | None = project.blobs.path(sha256)
     if not project.blobs.path(sha256).is_file():
         async with project.engine.connect() as connection:

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Annotated
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Request
 from fastapi.responses import Response
 
 from minga.accounts import volunteers
@@ -57,8 +57,10 @@ async def account_info(project: Project, holder: Holder) -> Response:
 
 
 @router.api_route("/am_set_info.php", methods=_EITHER)
-async def set_account_info(project: Project, holder: Holder, given: Given) -> Response:
-    await set_info(project.engine, holder, given, datetime.now(UTC))
+async def set_account_info(
+    project: Project, request: Request, holder: Holder, given: Given
+) -> Response:
+    await set_info(project.engine, holder, given, project.origin_of(request))
     return xml("am_set_info_reply", SUCCESS)
 
 

@@ -7,13 +7,13 @@ from fastapi import Depends, Request
 from fastapi.responses import Response
 
 from minga.protocol.accounts import AccountError, AccountFault
-from minga.protocol.documents import Fields, document
+from minga.protocol.documents import Fields, Verbatim, document
 
 SUCCESS: Fields = {"success": {}}
 _FAULTS = {"email_addr": AccountFault.BAD_ADDRESS, "user_name": AccountFault.BAD_NAME}
 
 
-def xml(root: str, fields: Fields) -> Response:
+def xml(root: str, fields: Fields | Verbatim) -> Response:
     headers = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
     return Response(document(root, fields), headers=headers, media_type="text/xml")
 

@@ -112,9 +112,9 @@ async def team_members(project: Project, given: Given) -> Response:
     return _long_list("users", {}, members, 0, lines)
 
 
-@router.get("/server_status.php")
+@router.api_route("/server_status.php", methods=["GET", "POST"])
 async def server_status(project: Project, given: Given) -> Response:
-    if given["xml"] in ("", "0"):
+    if given["xml"] in ("", "0") and not given["counts"]:
         return RedirectResponse(f"{project.settings.path}status")
     now = datetime.now(UTC)
     async with project.engine.connect() as connection:
@@ -122,6 +122,16 @@ async def server_status(project: Project, given: Given) -> Response:
         community = (await COMMUNITY.get(connection, now)).value
         duties = await duty_views(connection, now, (await BACKLOGS.get(connection, now)).value)
     waiting = {duty.name: duty.backlog or 0 for duty in duties}
+    if given["counts"]:
+        counts = {
+            "results_ready_to_send": work.jobs.waiting,
+            "results_in_progress": work.jobs.running,
+            "results_need_file_delete": waiting["files"],
+            "wus_need_validate": waiting["credit"] + waiting["validate"],
+            "wus_need_assimilate": waiting["deliver"],
+            "wus_need_file_delete": waiting["purge"],
+        }
+        return xml("job_counts", counts)
     daemons = [
         {"host": "server", "command": d.name, "status": "not running" if d.is_late else "running"}
         for d in duties

@@ -1,25 +1,21 @@
 """A batch's jobs as CSV, and its outputs, one at a time or in an archive."""
 
-from collections.abc import AsyncIterator, Iterator
-from io import BytesIO, RawIOBase, StringIO
-from pathlib import Path
+from collections.abc import AsyncIterator
+from io import StringIO
 from typing import Any
-from zipfile import ZipFile, ZipInfo
 
 from fastapi.responses import Response, StreamingResponse
 
 from minga.actions import jobs, listings
-from minga.errors import MingaError, NotFoundError
+from minga.errors import NotFoundError
 from minga.lookups import batches
 from minga.sdk.export import write_csv
-from minga.units import MB
+from minga.web.archives import outputs_archive
 from minga.web.pages.guards import Staff, page_router
 from minga.web.pages.visitor import Visitor
 from minga.web.parameters import Attempt, Id, JobId
 from minga.web.serving import attachment, file_response
 
-MAX_FILES_IN_ARCHIVE = 50_000
-"""Its table of contents is held in memory."""
 _PAGE = 500
 
 router = page_router()
@@ -57,68 +53,10 @@ async def jobs_table(staff: Staff, batch_id: Id) -> Response:
     return StreamingResponse(pieces(), 200, attachment(f"{batch.name}.csv"), "text/csv")
 
 
-class _Pipe(RawIOBase):
-    """A file that cannot seek, and hands over what has been written."""
-
-    def __init__(self) -> None:
-        self._held: list[bytes] = []
-
-    def write(self, chunk: Any) -> int:
-        self._held.append(bytes(chunk))
-        return len(chunk)
-
-    def take(self) -> bytes:
-        taken, self._held[:] = b"".join(self._held), []
-        return taken
-
-
-def _add(archive: ZipFile, entry: ZipInfo, held: Path | bytes) -> Iterator[None]:
-    """It pauses after each chunk."""
-    source = BytesIO(held) if isinstance(held, bytes) else held.open("rb")
-    with source, archive.open(entry, "w") as target:
-        while chunk := source.read(MB):
-            target.write(chunk)
-            yield
-
-
 @router.get("/batches/{batch_id}/outputs.zip")
-async def outputs_archive(staff: Staff, batch_id: Id) -> Response:
+async def all_outputs(staff: Staff, batch_id: Id) -> Response:
     batch = await _batch(staff, batch_id)
-    if (batch.done - batch.purged) * len(batch.outputs) > MAX_FILES_IN_ARCHIVE:
-        raise MingaError(
-            f"an archive holds up to {MAX_FILES_IN_ARCHIVE:,} files; use `minga fetch`"
-        )
-
-    async def pieces() -> AsyncIterator[bytes]:
-        pipe = _Pipe()
-        with ZipFile(pipe, "w") as archive:
-            async for name, held, size in _accepted_outputs(staff, batch):
-                entry = ZipInfo(name, staff.now.timetuple()[:6])
-                entry.file_size, entry.external_attr = size, 0o644 << 16
-                for _ in _add(archive, entry, held):
-                    yield pipe.take()
-        yield pipe.take()
-
-    return StreamingResponse(pieces(), 200, attachment(f"{batch.name}.zip"), "application/zip")
-
-
-async def _accepted_outputs(
-    staff: Visitor, batch: Any
-) -> AsyncIterator[tuple[str, Path | bytes, int]]:
-    after, limit = 0, max(1, _PAGE // max(1, len(batch.outputs)))
-    while after < batch.last_rank:
-        async with staff.engine.connect() as connection:
-            page = await listings.ended_jobs(connection, batch, after, limit)
-            names = {
-                output.id: f"{job.name}/{_file_name(output.name)}"
-                for job in page
-                for output in job.outputs
-                if job.rank <= batch.last_rank
-            }
-            found = await listings.find_outputs(connection, staff.project.blobs, list(names), None)
-        for output_id, (held, size) in found.items():
-            yield names[output_id], held, size
-        after = page[-1].rank if page else batch.last_rank
+    return outputs_archive(staff.project, batch, lambda job, output: f"{job}/{_file_name(output)}")
 
 
 @router.get("/outputs/{job_id}/{position}/{attempt}")

@@ -31,8 +31,11 @@ class _PageAgain(Response):
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        unread: list[Message] = [{"type": "http.request"}]
+
         async def no_body() -> Message:
-            return {"type": "http.request"}
+            # A streamed reply goes on asking, to hear of a disconnection.
+            return unread.pop() if unread else await receive()
 
         await scope["app"](self._scope, no_body, send)
 

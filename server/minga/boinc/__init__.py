@@ -1,0 +1,1 @@
+"""Meets what a BOINC project brings: its files and database, its commands and its remote calls."""
