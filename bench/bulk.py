@@ -84,6 +84,14 @@ def peer_rate(command: str, jobs: int) -> float:
         subprocess.run([command, "stop"], check=True, stdout=subprocess.DEVNULL)
 
 
+def cancel(served: Served, way: str, batch: str) -> tuple[float, float]:
+    served.project.submit("load", ({"in": b"x"} for _ in range(100_000)), batch)
+    wait_for_quiet()
+    if way == "command":
+        return minga(served, "cancel", batch)
+    return sdk(served, f"project.batch({batch!r}).cancel()")
+
+
 def many_jobs(served: Served, jobs: int, rate: float) -> Iterator[Figure]:
     (served.scratch / "shared").write_bytes(os.urandom(1024))
     with (served.scratch / "jobs.csv").open("w") as table:
@@ -100,13 +108,9 @@ def many_jobs(served: Served, jobs: int, rate: float) -> Iterator[Figure]:
         yield Figure(f"submit, {way}", *measure(), jobs / rate, jobs)
         if served.project.status(way).jobs.waiting != jobs:
             raise SystemExit("not every job is waiting")
-    for way, measure in {
-        "command": partial(minga, served, "cancel", "doomed command"),
-        "SDK": partial(sdk, served, "project.batch('doomed SDK').cancel()"),
-    }.items():
-        served.project.submit("load", ({"in": b"x"} for _ in range(100_000)), f"doomed {way}")
-        wait_for_quiet()
-        yield Figure(f"cancel, {way}", *measure(), 2, 100_000)
+    for way in WAYS:
+        seconds, memory = zip(*(cancel(served, way, f"{way} {n}") for n in range(5)), strict=True)
+        yield Figure(f"cancel, {way}", median(seconds), max(memory), 2, 100_000)
     wait_for_quiet()
     for way, measure in {
         "command": partial(minga, served, "status"),

@@ -8,7 +8,6 @@ import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import httpx
 import pytest
@@ -16,14 +15,13 @@ import pytest
 from minga import MingaError, Project
 from minga.errors import UnavailableError
 from minga.sdk.transport import patiently
-from minga.settings import Limits, ProjectFolder
+from minga.settings import ProjectFolder
 from minga.simulation.client import SimulatedClient, create_account
 from minga.simulation.messages import Finished, Machine
-from tests.support.processes import Commands, free_port
+from tests.support.processes import NO_LIMITS, Commands, free_port, workers
 from tests.support.server import write_app
 
 JOBS = int(os.environ.get("FAULT_TEST_JOBS", 600))
-NO_LIMITS = {f"MINGA_LIMITS__{name.upper()}": "0" for name in Limits.model_fields}
 
 
 class Fleet:
@@ -57,13 +55,6 @@ class Fleet:
             client.accept(reply)
         if not reply.tasks:
             time.sleep(0.1)
-
-
-def workers(up):
-    children = Path(f"/proc/{up.pid}/task/{up.pid}/children").read_text().split()
-    return [
-        int(pid) for pid in children if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()
-    ]
 
 
 def steer(project, chance):

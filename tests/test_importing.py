@@ -88,6 +88,7 @@ def test_hosts_upload_report_earn_and_get_new_work(moving):
         et_avg=2e-10,
         consecutive_valid=25,
     )
+    old.write(packed := old.fanned_out("download", "words.txt") + ".gz", "packed")
     before = {path: path.read_bytes() for path in old.root.rglob("*") if path.is_file()}
     moving.start()
 
@@ -97,8 +98,13 @@ def test_hosts_upload_report_earn_and_get_new_work(moving):
     assert not reply.root.xpath("result_abort | result")
     assert moving.http.get(f"{old.site}/{old.fanned_out('download', 'words.txt')}").text == "hello"
     assert moving.http.get(f"{old.site}/download/upper_1.0").content == PROGRAM
+    assert moving.http.get(f"{old.site}/{packed}").text == "packed"
     finish(client, elapsed_time=5)
-    assert client.call().acknowledged == ["half_0"]
+    sticky = ("old.db", f"in_{'0' * 32}")
+    client.machine.extra_xml = "".join(f"<file_info><name>{n}</name></file_info>" for n in sticky)
+    reply = client.call()
+    assert reply.acknowledged == ["half_0"]
+    assert reply.root.xpath("delete_file_info/text()") == ["old.db"]
     moving.settle()
     assert moving.states("half") == ["valid", "valid"]
     reply = client.call(cpu=1)
@@ -233,9 +239,11 @@ def test_each_kind_of_job_arrives_in_its_state(moving, tmp_path):
 
     old.add("batch", id=9, app_id=4, user_id=bob, name="runs/1", state=1)
     old.task(accepted("owed", ann, LARGE[:20], assimilate_state=1, batch=9), "owed_1", bob)
-    accepted("ownerless", 999, b"B", assimilate_state=2)
+    accepted("ownerless", 0, b"B", assimilate_state=2)
+    accepted("collected", ann, None, assimilate_state=2, file_delete_state=2, batch=9)
+    old.write("results/9/collected__file_out", "C")
     accepted("lost", ann, None, assimilate_state=1)
-    accepted("taken", ann, None, assimilate_state=2)
+    accepted("taken", ann, None, assimilate_state=2, batch=9)
     accepted("cleared", ann, None, assimilate_state=2, file_delete_state=2)
     old.task(
         old.job("failed", error_mask=2, assimilate_state=2),
@@ -252,15 +260,19 @@ def test_each_kind_of_job_arrives_in_its_state(moving, tmp_path):
         xml_doc=f"{old.input}<file_ref><file_name>gone.txt</file_name></file_ref>",
         assimilate_state=2,
     )
+    moving.move(target=None)
+    assert moving.says("taken away") and moving.says("would fail", "gone.txt")
     moving.start()
 
     assert dict(moving.sql("SELECT name, CAST(state AS text) FROM jobs")) == {
-        **dict.fromkeys(("owed", "ownerless"), "done"),
+        **dict.fromkeys(("owed", "ownerless", "collected"), "done"),
         **dict.fromkeys(("lost", "aimed"), "open"),
         **dict.fromkeys(("failed", "starved"), "failed"),
         "cancelled": "cancelled",
     }
-    assert moving.sql("SELECT name, owner_id FROM batches WHERE id = 9") == [("runs-1", bob)]
+    assert moving.sql("SELECT name, owner_id, done FROM batches WHERE id = 9") == [
+        ("runs-1", bob, 3)
+    ]
     assert moving.says("taken away", "taken") and moving.says("run again", "lost")
     moving.run("deliver")
     assert log.read_text() == f"owed {LARGE[:20].decode()}\n"
@@ -331,3 +343,15 @@ def test_an_import_can_be_tried_and_repeated_until_the_project_is_used(moving):
             moving.move()
     with pytest.raises(MingaError, match="has been used"):
         moving.move()
+
+
+def test_a_project_with_flat_folders_and_downloads_at_its_own_path(moving):
+    old = moving.old
+    config = (old.root / "config.xml").read_text().replace("1024", "0").replace("/download<", "<")
+    old.write("config.xml", config)
+    old.write("download/words.txt", "hello")
+    old.write("upload/flat_0_r77_0", "HELLO")
+    old.task(old.job("flat", min_quorum=1), "flat_0", old.user("ann"), **SUCCESS)
+    moving.start()
+    assert moving.states("flat") == ["valid"]
+    assert Visitor(moving).open(f"{old.url}login").status == 200

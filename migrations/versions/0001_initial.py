@@ -308,6 +308,15 @@ def upgrade() -> None:
             nullable=False,
             comment="open, invite or closed",
         ),
+        sa.Column(
+            "first_attempt",
+            sa.SmallInteger(),
+            server_default=sa.text("0"),
+            nullable=False,
+            comment="A restore raises it past lost tasks",
+        ),
+        sa.Column("maintenance_since", sa.DateTime(timezone=True)),
+        sa.Column("maintenance_message", sa.Text(), server_default=sa.text("''"), nullable=False),
         sa.Column("imported_at", sa.DateTime(timezone=True), comment="From BOINC"),
         sa.Column(
             "has_lookalikes",

@@ -1,5 +1,6 @@
 """The log format of every server process."""
 
+import logging
 import sys
 
 import structlog
@@ -7,15 +8,26 @@ import structlog
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
 
-def configure_logs() -> None:
+def configure_logs(log_format: str = "text") -> None:
+    processors = structlog.processors
+    # The usual ways of showing a traceback print local variables, and those hold keys.
+    as_text = structlog.dev.ConsoleRenderer(
+        colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
+    )
+    steps: list[structlog.typing.Processor] = (
+        [processors.TimeStamper("iso"), processors.format_exc_info, processors.JSONRenderer()]
+        if log_format == "json"
+        else [processors.TimeStamper("%Y-%m-%d %H:%M:%S"), as_text]
+    )
     structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="%Y-%m-%d %H:%M:%S"),
-            # The default formatter prints local variables, and those hold keys.
-            structlog.dev.ConsoleRenderer(
-                colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
-            ),
-        ],
+        processors=[processors.add_log_level, *steps],
         logger_factory=structlog.PrintLoggerFactory(sys.stderr),
     )
+    logging.basicConfig(handlers=[_Forwarding()], level=logging.WARNING, force=True)
+
+
+class _Forwarding(logging.Handler):
+    """Gives the libraries' messages the same format."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        log.log(record.levelno, record.getMessage(), exc_info=record.exc_info or False)

@@ -28,7 +28,7 @@ from pydantic_settings import (
 )
 
 from minga.errors import MingaError, describe
-from minga.units import DAY, MB, MINUTE, parse_duration, parse_size
+from minga.units import DAY, GB, MB, MINUTE, parse_duration, parse_size
 
 SETTINGS_FILE = "minga.toml"
 BEHIND_PROXY = ("127.0.0.1", 8000)
@@ -65,6 +65,19 @@ class Mail(BaseModel):
     password: SecretStr = SecretStr("")
 
 
+class Storage(BaseModel):
+    """An S3-compatible bucket."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    url: str = Field(pattern=r"^s3://[a-z0-9.-]+(/[!-~]*)?$")
+    endpoint: str | None = Field(None, pattern=r"^https?://[!-~]+$")
+    region: str = "us-east-1"
+    access_key: str = Field(min_length=1)
+    secret_key: SecretStr
+    cache_size: Annotated[float, Field(ge=0), BeforeValidator(parse_size)] = 10 * GB
+
+
 UrlPath = Annotated[str, Field(pattern=r"^/[!-~]*$")]
 
 
@@ -96,6 +109,8 @@ class Settings(BaseSettings):
     alarm_webhook: SecretStr | None = None
     postgres_bin: Path | None = None
     forum_url: str | None = Field(None, pattern=r"^https?://[!#-;=?-~]+$", max_length=250)
+    log_format: Literal["text", "json"] = "text"
+    storage: Storage | None = None
     mail: Mail | None = None
     old_addresses: OldAddresses = OldAddresses()
     limits: Limits = Limits()

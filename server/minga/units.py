@@ -1,12 +1,15 @@
 """Sizes, durations and text as people write and read them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from minga.errors import MingaError
 
 KB, MB, GB, TB = (1 << shift for shift in (10, 20, 30, 40))
 MINUTE, HOUR, DAY = 60, 3600, 86400
+
+Progress = Callable[[str, int, int], None]
+"""Takes a stage's name, how much of it is done, and its size."""
 
 _SIZES = {"TB": TB, "GB": GB, "MB": MB, "KB": KB, "bytes": 1}
 _DURATIONS = {"days": DAY, "hours": HOUR, "minutes": MINUTE, "seconds": 1}

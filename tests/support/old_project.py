@@ -65,7 +65,7 @@ TABLES = {
         "peak_disk_usage granted_credit",
         "name xml_doc_in stderr_out",
     ),
-    "batch": ("app_id user_id state", "", "name"),
+    "batch": ("app_id user_id state", "expire_time", "name"),
     "assignment": ("workunitid multi target_type target_id", "", ""),
     "consent": ("userid consent_type_id consent_flag consent_time", "", ""),
     "consent_type": ("enabled", "", "shortname"),
@@ -170,6 +170,7 @@ class OldProject:
             f"""<boinc><config><long_name>Old Gaps</long_name><master_url>{self.url}</master_url>
             <upload_url>{self.site}_cgi/file_upload_handler</upload_url><db_name>x</db_name>
             <download_url>{self.site}/download</download_url>{options}
+            <uldl_dir_fanout>1024</uldl_dir_fanout>
             <daily_result_quota>100</daily_result_quota></config><daemons>{commands}</daemons></boinc>""",
         )
 

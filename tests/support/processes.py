@@ -7,10 +7,14 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
+from minga.settings import Limits
+
 MINGA = [sys.executable, "-m", "minga"]
+NO_LIMITS = {f"MINGA_LIMITS__{name.upper()}": "0" for name in Limits.model_fields}
 
 
 def require(is_present, reason):
@@ -41,6 +45,13 @@ def running(command, may_linger=False, **options):
                 raise
         finally:
             process.kill()
+
+
+def workers(up):
+    children = Path(f"/proc/{up.pid}/task/{up.pid}/children").read_text().split()
+    return [
+        int(pid) for pid in children if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()
+    ]
 
 
 class Commands:

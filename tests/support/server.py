@@ -19,7 +19,7 @@ from minga.actions.init import create_project
 from minga.db.engine import open_engine
 from minga.db.identity import load_identity
 from minga.duties.loop import run_now
-from minga.files.blobs import BlobStore
+from minga.files.stores import blob_store
 from minga.settings import Limits, ProjectFolder
 from minga.simulation.client import SimulatedClient, create_account
 from minga.simulation.messages import Finished, Machine
@@ -100,7 +100,7 @@ class Server:
         return self.with_engine(execute)
 
     def violations(self):
-        findings = self.with_engine(lambda engine: check(engine, BlobStore(self.folder.files)))
+        findings = self.with_engine(lambda engine: check(engine, blob_store(self.folder)))
         return {finding.invariant: finding.examples for finding in findings if finding.violations}
 
     def run(self, *duties, days_later=0):

@@ -1,10 +1,8 @@
 """Audits what must always be true of the database and the files. Safe while the project serves."""
 
 import asyncio
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from sqlalchemy import ARRAY, Text, any_, literal, select, text
 
@@ -166,20 +164,17 @@ async def check(engine: Engine, blobs: BlobStore) -> list[Finding]:
 async def _damaged_files(connection: Connection, blobs: BlobStore) -> dict[str, str]:
     """Where each is, by its SHA-256."""
 
-    def examine(rows: Sequence[Sequence[Any]]) -> None:
-        for sha256, md5, size, content in rows:
-            place = blobs.place_of(sha256, content)
-            with suppress(FileNotFoundError):
-                if blob_of(place) == Blob(sha256, md5, size):
-                    continue
-            damaged[sha256] = str(place) if content is None else f"{sha256}, in the database"
-
     damaged: dict[str, str] = {}
-    rows = await connection.stream(
-        select(files.c.sha256, files.c.md5, files.c.size, files.c.content).where(
-            files.c.url.is_(None)
-        )
-    )
-    async for part in rows.partitions(1000):
-        await asyncio.to_thread(examine, part)
+    held = select(files.c.sha256, files.c.md5, files.c.size, files.c.content)
+    async for part in (await connection.stream(held.where(files.c.url.is_(None)))).partitions(1000):
+        for sha256, md5, size, content in part:
+            if content is not None:
+                if blob_of(content) != Blob(sha256, md5, size):
+                    damaged[sha256] = f"{sha256}, in the database"
+                continue
+            damaged[sha256] = blobs.address_of(sha256)
+            async with blobs.original(sha256) as path:
+                with suppress(FileNotFoundError):
+                    if await asyncio.to_thread(blob_of, path) == Blob(sha256, md5, size):
+                        del damaged[sha256]
     return damaged

@@ -117,4 +117,4 @@ async def find_outputs(
     """Where each is held, and its size. An id is JOB/POSITION, and /ATTEMPT if not the accepted."""
     wanted = ((each, *map(int, each.split("/")), None)[:4] for each in ids)
     rows = await connection.execute(_OUTPUTS, _WANTED.bind(wanted) | {"owner": owner_id})
-    return {row.id: (blobs.place_of(row.sha256, row.content), row.size) for row in rows}
+    return {row.id: (await blobs.place_of(row.sha256, row.content), row.size) for row in rows}

@@ -18,6 +18,7 @@ from minga.cli import (
     simulating,
     steering,
     submitting,
+    upkeep,
 )
 from minga.errors import MingaError
 
@@ -27,7 +28,7 @@ cli = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _module in (server, submitting, batches, jobs, steering, results, simulating, moving):
+for _module in (server, submitting, batches, jobs, steering, results, simulating, moving, upkeep):
     cli.add_typer(_module.commands)
 cli.add_typer(apps.commands, name="app")
 cli.add_typer(apps.key_commands, name="key")

@@ -2,18 +2,19 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import Progress, TaskID
 
+from minga import units
+
 _SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
-def stages() -> Iterator[Callable[[str, int, int], None]]:
-    """Call what it gives with a stage's name, how much of it is done, and its size."""
+def stages() -> Iterator[units.Progress]:
     bars: dict[str, TaskID] = {}
     said_at = time.monotonic()
     is_terminal = sys.stderr.isatty()

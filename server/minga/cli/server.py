@@ -56,8 +56,8 @@ def up(
     from minga.logs import configure_logs, log
     from minga.settings import ProjectFolder
 
-    configure_logs()
     folder, stop = ProjectFolder.find(), stop_on_signals()
+    configure_logs(folder.settings.log_format)
     with serving(folder, role, workers) as revive:
         settings = folder.settings
         where = {} if role is Role.DUTIES else {"listen": "{}:{}".format(*settings.listen_address)}
@@ -81,8 +81,8 @@ def run(
 
     for duty in set(duties) - DUTIES.keys():
         raise MingaError(f"there is no duty {duty!r}; {suggest(duty, DUTIES)}")
-    configure_logs()
     folder = ProjectFolder.find()
+    configure_logs(folder.settings.log_format)
 
     async def run_each(engine: Engine) -> None:
         for duty in duties:
@@ -100,11 +100,11 @@ def check(as_json: Json = False) -> None:
     """Audit the database and the files. Exits with 0 when every invariant holds."""
     from minga.actions.check import check as audit
     from minga.cli.database import with_database
-    from minga.files.blobs import BlobStore
+    from minga.files.stores import blob_store
     from minga.settings import ProjectFolder
 
     folder = ProjectFolder.find()
-    findings = with_database(folder, lambda engine: audit(engine, BlobStore(folder.files)))
+    findings = with_database(folder, lambda engine: audit(engine, blob_store(folder)))
     broken = [finding for finding in findings if finding.violations]
     if as_json:
         print_json({"ok": not broken, "invariants": findings})

@@ -4,14 +4,15 @@ import multiprocessing
 import signal
 import socket
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
 from minga.cli.database import with_database
 from minga.cli.roles import Role
-from minga.cli.workers import run_duties, serve_web
+from minga.cli.workers import BACKLOG, run_duties, serve_web
 from minga.db.engine import Engine, database_running, private_cluster
 from minga.db.identity import Identity, load_identity
 from minga.db.migrate import migrate
@@ -21,6 +22,9 @@ from minga.settings import ProjectFolder
 
 WATCH_INTERVAL = 1.0
 KILL_AFTER = 15.0
+READY_WITHIN = 60.0
+
+Work = Callable[[Connection], None]
 
 
 def stop_on_signals() -> threading.Event:
@@ -34,7 +38,7 @@ def stop_on_signals() -> threading.Event:
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=4096)
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
         raise MingaError(
             f"cannot listen on {host}:{port} ({error.strerror}); stop whatever uses that port, or "
@@ -47,10 +51,37 @@ async def _prepare(engine: Engine) -> Identity:
     return await load_identity(engine)
 
 
-def _start(work: Callable[[], None]) -> BaseProcess:
-    process = multiprocessing.get_context("spawn").Process(target=work)
-    process.start()
-    return process
+def _start(work: Work, wait: float = 0) -> BaseProcess | None:
+    """None if it is waited for, and does not get ready."""
+    heard, said = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.get_context("spawn").Process(target=work, args=[said])
+    with heard:
+        with said:
+            process.start()
+        with suppress(EOFError):
+            if not wait or (heard.poll(wait) and heard.recv()):
+                return process
+    _end([process])
+    return None
+
+
+def _end(processes: Sequence[BaseProcess]) -> None:
+    for process in processes:
+        process.terminate()
+    for process in processes:
+        process.join(KILL_AFTER)
+        process.kill()
+
+
+def _replace_in_turn(works: Sequence[Work], processes: list[BaseProcess]) -> None:
+    """Each is ended only once its successor is ready."""
+    for index, work in enumerate(works):
+        if not (successor := _start(work, READY_WITHIN)):
+            log.error("a new process did not start, so the old ones go on")
+            return
+        old, processes[index] = processes[index], successor
+        _end([old])
+    log.info("every process has been restarted")
 
 
 @contextmanager
@@ -60,7 +91,7 @@ def serving(folder: ProjectFolder, role: Role, workers: int) -> Iterator[Callabl
         stack.enter_context(database_running(folder))
         # Loaded here, so that a worker can restart while the database is away.
         identity = with_database(folder, _prepare)
-        works: list[Callable[[], None]] = []
+        works: list[Work] = []
         if role is not Role.DUTIES:
             listener = stack.enter_context(_listen(*folder.settings.listen_address))
             works += [partial(serve_web, folder.root, listener, identity)] * workers
@@ -68,8 +99,9 @@ def serving(folder: ProjectFolder, role: Role, workers: int) -> Iterator[Callabl
             works += [partial(run_duties, folder.root, identity)] * (
                 workers if role is Role.DUTIES else 1
             )
-        processes = [_start(work) for work in works]
-        cluster = private_cluster(folder)
+        processes = [process for work in works if (process := _start(work))]
+        cluster, is_restart_due = private_cluster(folder), threading.Event()
+        signal.signal(signal.SIGUSR1, lambda *_: is_restart_due.set())
 
         def revive() -> None:
             try:
@@ -80,13 +112,12 @@ def serving(folder: ProjectFolder, role: Role, workers: int) -> Iterator[Callabl
             for index, process in enumerate(processes):
                 if not process.is_alive():
                     log.error("a process died, and is being restarted", status=process.exitcode)
-                    processes[index] = _start(works[index])
+                    processes[index] = _start(works[index]) or process
+            if is_restart_due.is_set():
+                is_restart_due.clear()
+                _replace_in_turn(works, processes)
 
         try:
             yield revive
         finally:
-            for process in processes:
-                process.terminate()
-            for process in processes:
-                process.join(KILL_AFTER)
-                process.kill()
+            _end(processes)

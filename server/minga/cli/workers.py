@@ -3,10 +3,13 @@
 import asyncio
 import gc
 import os
+import resource
 import signal
 import socket
 import threading
+from contextlib import suppress
 from multiprocessing import parent_process
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import uvloop
@@ -15,6 +18,9 @@ from minga.db.engine import open_engine
 from minga.db.identity import Identity
 from minga.logs import configure_logs
 from minga.settings import ProjectFolder
+
+BACKLOG = 8192
+"""Connections that wait to be accepted."""
 
 
 def _prepare(root: Path) -> ProjectFolder:
@@ -26,8 +32,13 @@ def _prepare(root: Path) -> ProjectFolder:
     # Ctrl-C reaches the whole process group, and it is for the parent to act on.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_parent, daemon=True).start()
-    configure_logs()
-    return ProjectFolder(root)
+    # Each connection takes a file, and the usual limit is 1,024.
+    with suppress(ValueError, OSError):
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    folder = ProjectFolder(root)
+    configure_logs(folder.settings.log_format)
+    return folder
 
 
 def _calm_the_collector() -> None:
@@ -36,18 +47,26 @@ def _calm_the_collector() -> None:
     gc.set_threshold(5000)
 
 
-def serve_web(root: Path, listener: socket.socket, identity: Identity) -> None:
+def _say_ready(ready: Connection) -> None:
+    with suppress(BrokenPipeError):
+        ready.send(True)
+
+
+def serve_web(root: Path, listener: socket.socket, identity: Identity, ready: Connection) -> None:
     import uvicorn
 
     from minga.web.app import server_config
 
     folder = _prepare(root)
     config = server_config(folder, identity)
+    config.backlog = BACKLOG
+    config.load()
     _calm_the_collector()
+    _say_ready(ready)
     uvicorn.Server(config).run([listener])
 
 
-def run_duties(root: Path, identity: Identity) -> None:
+def run_duties(root: Path, identity: Identity, ready: Connection) -> None:
     from minga.duties.loop import open_workplace, run_until
 
     async def run(folder: ProjectFolder) -> None:
@@ -57,6 +76,7 @@ def run_duties(root: Path, identity: Identity) -> None:
             open_engine(folder, lookups_only=True) as engine,
             open_workplace(folder, engine, identity.secret) as place,
         ):
+            _say_ready(ready)
             await run_until(stop, place)
 
     _calm_the_collector()

@@ -11,7 +11,7 @@ from sqlalchemy import URL, exc, make_url
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from minga.db.cluster import ROLE, Cluster, socket_folder
-from minga.errors import MingaError
+from minga.errors import MingaError, UnavailableError
 from minga.settings import ProjectFolder
 
 type Connection = AsyncConnection
@@ -108,7 +108,7 @@ async def copy_rows(
     Each row is its values with tabs between them. No value holds a control character.
     """
     source = memoryview("\n".join(rows).replace("\\", "\\\\").encode())
-    driver = await _driver(connection)
+    driver = await driver_of(connection)
     await driver.copy_to_table(table, source=source, columns=columns, null=COPY_NULL)
 
 
@@ -117,11 +117,11 @@ async def copy_records(
 ) -> None:
     """Like `copy_rows`, for values of any kind. Blanks part the columns' names."""
     if records:
-        driver = await _driver(connection)
+        driver = await driver_of(connection)
         await driver.copy_records_to_table(table, records=records, columns=columns.split())
 
 
-async def _driver(connection: Connection) -> Any:
+async def driver_of(connection: Connection) -> Any:
     return (await connection.get_raw_connection()).driver_connection
 
 
@@ -132,8 +132,8 @@ async def allow_any_plan(connection: Connection) -> None:
 
 
 def is_outage(error: BaseException) -> bool:
-    """Whether the fault lies with the database or the disk, not with one call or row."""
-    if is_dead_connection(error):
+    """Whether the fault lies with the database, disk or storage, not with one call or row."""
+    if is_dead_connection(error) or isinstance(error, UnavailableError):
         return True
     if isinstance(error, asyncpg.InterfaceError):
         # SQLAlchemy does not wrap this when the database dies while a connection is being set up.

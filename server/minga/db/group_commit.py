@@ -26,6 +26,10 @@ class GroupCommit[Call, Answer]:
         self._waiting: list[_Waiting[Call, Answer]] = []
         self._worker: asyncio.Task[None] | None = None
 
+    @property
+    def backlog(self) -> int:
+        return len(self._waiting)
+
     def submit(self, key: Hashable, call: Call) -> Awaitable[Answer]:
         """Calls with the same key go in separate groups, in order of arrival."""
         if len(self._waiting) >= MAX_WAITING:

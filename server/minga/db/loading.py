@@ -20,9 +20,9 @@ _REBUILT = text(f"""
 
 
 @asynccontextmanager
-async def checked_afterwards(connection: Connection, *tables: Table) -> AsyncIterator[None]:
+async def checked_afterwards(connection: Connection, tables: list[str]) -> AsyncIterator[None]:
     """Their foreign keys and plain indexes are made again at the end, which is much quicker."""
-    changes = (await connection.execute(_REBUILT, {"tables": [t.name for t in tables]})).all()
+    changes = (await connection.execute(_REBUILT, {"tables": tables})).all()
     for drop, _ in changes:
         await connection.exec_driver_sql(drop)
     yield

@@ -30,6 +30,7 @@ class Lock(IntEnum):
     FIGURES = 15
     EXPORT = 16
     ATTEMPTS = 17
+    BACKUP = 18
 
 
 _ACQUIRE = text("SELECT pg_advisory_xact_lock(:kind, :subject)")

@@ -106,6 +106,11 @@ project = Table(
     _required("terms", Text, default="''", comment="Markdown. Empty for the usual ones"),
     Column("terms_changed_at", Moment),
     _required("sign_up", Text, default="'open'", comment="open, invite or closed"),
+    _required(
+        "first_attempt", SmallInteger, default="0", comment="A restore raises it past lost tasks"
+    ),
+    Column("maintenance_since", Moment),
+    _required("maintenance_message", Text, default="''"),
     Column("imported_at", Moment, comment="From BOINC"),
     _required(
         "has_lookalikes", Boolean, default="false", comment="Some old_names look like Minga's"

@@ -27,6 +27,7 @@ DRY_LANE_INTERVAL = 0.5
 MAX_TIME_SHARE = 0.02
 """Of unasked reloads. They slow down while a long transaction keeps dead queue rows around."""
 LEAST_COUNTED = 64
+_OF_THE_POLICY = ("scores", "cpu_flops_cap", "first_attempt", "maintenance_message")
 
 
 def _count_up_to(lanes: int) -> int:
@@ -39,9 +40,10 @@ async def load_board(
     """Load the lanes first: their apps and versions were committed before them."""
     templates = await queue_store.broadcasts(connection)
     homes = await lanes_by_id(connection, [lane_id for lane_id, _ in templates])
-    row = (await connection.execute(select(project.c.scores, project.c.cpu_flops_cap))).one()
+    row = (await connection.execute(select(*(project.c[name] for name in _OF_THE_POLICY)))).one()
     cap = row.cpu_flops_cap or DEFAULT_CORE_FLOPS_CAP
-    policy = Policy(limits, Scores(**row.scores), cap, await load_distrust(connection))
+    distrust, notice = await load_distrust(connection), row.maintenance_message or None
+    policy = Policy(limits, Scores(**row.scores), cap, distrust, row.first_attempt, notice)
     board = Board(await load_catalogue(connection, links), policy, shares, lanes)
     board.broadcasts = [
         Broadcast(job.id, homes[lane], job) for lane, job in templates if lane in homes

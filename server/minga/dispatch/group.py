@@ -49,7 +49,7 @@ async def plan(
     if board.broadcasts:
         await _broadcast(connection, visits, board)
 
-    stock = Stock(board.shares)
+    stock = Stock(board.shares, board.policy.first_attempt)
 
     async def run(planners: Iterable[Steps]) -> None:
         """Run every planner until it needs something, get that for all at once, and go round."""

@@ -1,5 +1,6 @@
 """Gives imported tasks Minga's names for the length of a call, and their own back in the reply."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -7,12 +8,22 @@ from sqlalchemy import text
 
 from minga.db.engine import Engine
 from minga.db.identity import Identity
-from minga.protocol.names import TaskKey, output_name, parse_task_name, task_name, workunit_name
+from minga.protocol.documents import element
+from minga.protocol.names import (
+    TaskKey,
+    input_name,
+    output_name,
+    parse_task_name,
+    task_name,
+    workunit_name,
+)
 from minga.protocol.reply import SchedulerReply
 from minga.protocol.request import SchedulerRequest
 
 OldNames = dict[TaskKey, str]
 
+_OWN_INPUT = re.compile(input_name("[0-9a-fr]{32}"))
+_DELETED_AT_ONCE = 1000
 _FIND = text("SELECT name, job_id, attempt, position FROM old_names WHERE name = ANY(:names)")
 
 
@@ -46,10 +57,14 @@ async def rename_request(engine: Engine, identity: Identity, request: SchedulerR
     return old
 
 
-def rename_reply(reply: SchedulerReply, old: OldNames) -> None:
+def rename_reply(reply: SchedulerReply, old: OldNames, sticky_files: Iterable[str]) -> None:
+    """Sticky inputs have new names now, so the host need not keep the old ones."""
+
     def as_held(name: str) -> str:
         return old.get(key, name) if (key := parse_task_name(name)) else name
 
     reply.acknowledged = list(map(as_held, reply.acknowledged))
     reply.aborts = {as_held(name): is_outright for name, is_outright in reply.aborts.items()}
     reply.trickles = [replace(each, task=as_held(each.task)) for each in reply.trickles]
+    stale = [name for name in sticky_files if not _OWN_INPUT.fullmatch(name)]
+    reply.blocks.append(element("delete_file_info", stale[:_DELETED_AT_ONCE]))

@@ -38,6 +38,9 @@ class Policy:
     scores: Scores = field(default_factory=Scores)
     core_flops_cap: float = DEFAULT_CORE_FLOPS_CAP
     distrust: Distrust = field(default_factory=Distrust)
+    first_attempt: int = 0
+    maintenance: str | None = None
+    """What hosts are told while it lasts."""
 
     def core_flops(self, profile: Profile) -> float:
         """As much of the host's benchmark as is believed."""

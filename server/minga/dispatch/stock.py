@@ -155,7 +155,8 @@ def take_copy(jobs: list[QueuedJob], fit: Fit, alone_from: float) -> QueuedJob |
 
 
 class Stock:
-    def __init__(self, shares: Shares) -> None:
+    def __init__(self, shares: Shares, first_attempt: int) -> None:
+        self._first_attempt = first_attempt
         self.spare: dict[int, float] | None = None
         """The copies that may go into buffers, for each lane that idle hosts have a claim on."""
         self._shares = shares
@@ -171,6 +172,7 @@ class Stock:
         if not shelf or not (job := take_copy(shelf.jobs, fit, alone_from)):
             return None
         shelf.out.fresh += job.attempts == 1
+        job.attempts = max(job.attempts, self._first_attempt + 1)
         shelf.out.copies += job.used
         shelf.out.jobs += not job.copies
         if self.spare and lane.id in self.spare:

@@ -10,7 +10,7 @@ from minga.db.engine import DATABASE_ERRORS, Engine, brief, is_contention, is_ou
 from minga.db.identity import load_identity
 from minga.duties.catalogue import DUTIES
 from minga.duties.runs import note_failure, note_run
-from minga.files.blobs import BlobStore
+from minga.files.stores import blob_store
 from minga.hooks.process import HookProcesses
 from minga.logs import log
 from minga.results.hooked import Workplace
@@ -26,7 +26,7 @@ STOP_WITHIN = 5.0
 async def open_workplace(
     folder: ProjectFolder, engine: Engine, secret: bytes
 ) -> AsyncIterator[Workplace]:
-    blobs = BlobStore(folder.files, folder.settings.min_free_disk)
+    blobs = blob_store(folder)
     async with aclosing(HookProcesses(blobs, folder.root)) as hooks:
         yield Workplace(folder.settings, secret, engine, blobs, hooks)
 

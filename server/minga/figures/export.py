@@ -2,8 +2,8 @@
 
 import asyncio
 import gzip
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,13 +47,13 @@ DUMPS = {
 }
 
 
-@contextmanager
-def _replacing(blobs: BlobStore, name: str) -> Iterator[Path]:
+@asynccontextmanager
+async def _replacing(blobs: BlobStore, name: str) -> AsyncIterator[Path]:
     blobs.check_room()
     path = blobs.temporary_path()
     try:
         yield path
-        path.replace(blobs.statistics / name)
+        await blobs.publish_statistics(name, path)
     finally:
         path.unlink(missing_ok=True)
 
@@ -64,10 +64,10 @@ async def export_statistics(engine: Engine, blobs: BlobStore, now: datetime) -> 
     async with engine.connect() as connection, if_free(connection, Lock.EXPORT, "") as is_mine:
         if is_mine:
             for name, dump in DUMPS.items():
-                with _replacing(blobs, name) as path:
+                async with _replacing(blobs, name) as path:
                     count += await _write(connection, dump, path, now)
             # Last, as sites take its time to mean that the rest is new.
-            with _replacing(blobs, SUMMARY) as path:
+            async with _replacing(blobs, SUMMARY) as path:
                 path.write_bytes(await _summary(connection, now))
             await connection.commit()
     return count

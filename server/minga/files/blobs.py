@@ -15,8 +15,6 @@ from minga.units import DAY, KB, MB
 
 SMALL = 16 * KB
 """A file up to this size is kept in the database."""
-BUNDLE_SIZE, BUNDLED_UP_TO = 8 * MB, 256 * KB
-"""The API carries many files in one call: this much in all, in files of up to that."""
 MAX_URL = 1000
 ABANDONED_AFTER = 2 * DAY
 
@@ -66,22 +64,45 @@ class Digests:
 
 
 class BlobStore:
+    FOLDER = "blobs"
+
     def __init__(self, root: Path, min_free: float = 0) -> None:
         self._min_free = min_free
         self._promised = 0
-        self._blobs = root / "blobs"
+        self._blobs = root / self.FOLDER
         self.incoming = root / "incoming"
-        self.statistics = root / "stats"
+        self._statistics = root / "stats"
         root.mkdir(mode=0o700, exist_ok=True)
-        for folder in (self._blobs, self.incoming, self.statistics):
+        for folder in (self._blobs, self.incoming, self._statistics):
             folder.mkdir(exist_ok=True)
 
     def path(self, sha256: str) -> Path:
         return self._blobs / sha256[:2] / sha256
 
-    def place_of(self, sha256: str, content: bytes | None) -> Path | bytes:
-        """Of a file whose row in the database has that content."""
+    async def place_of(self, sha256: str, content: bytes | None) -> Path | bytes:
+        """Of a file whose row in the database has that content. A path may lead nowhere."""
         return self.path(sha256) if content is None else content
+
+    @asynccontextmanager
+    async def original(self, sha256: str) -> AsyncIterator[Path]:
+        """The stored file itself, never a cached copy, for those who read each file once."""
+        yield self.path(sha256)
+
+    def address_of(self, sha256: str) -> str:
+        """For people."""
+        return str(self.path(sha256))
+
+    async def has(self, sha256: str) -> bool:
+        return self.path(sha256).is_file()
+
+    async def publish_statistics(self, name: str, path: Path) -> None:
+        path.replace(self._statistics / name)
+
+    async def statistics_file(self, name: str) -> Path:
+        return self._statistics / name
+
+    async def send_ahead(self, arrival: Arrival) -> None:
+        """Do the slow part of `keep` before a transaction begins. On a disk there is none."""
 
     def temporary_path(self) -> Path:
         return self.incoming / f"{secrets.token_hex(16)}.tmp"
@@ -134,9 +155,12 @@ class BlobStore:
         finally:
             path.unlink(missing_ok=True)
 
-    def remove(self, digests: Iterable[str]) -> None:
-        for sha256 in digests:
-            self.path(sha256).unlink(missing_ok=True)
+    async def remove(self, digests: Iterable[str]) -> None:
+        def remove() -> None:
+            for sha256 in digests:
+                self.path(sha256).unlink(missing_ok=True)
+
+        await asyncio.to_thread(remove)
 
     def sweep_incoming(self, now: float) -> int:
         """Delete what uploads and killed processes have left. Return how many things went."""
@@ -150,13 +174,12 @@ class BlobStore:
 
     async def keep(self, arrivals: Iterable[Arrival]) -> None:
         """Move the large ones into the store. They survive a power cut once this returns."""
-        if large := [(blob, held) for blob, held in arrivals if isinstance(held, Path)]:
-            await asyncio.to_thread(self._keep, large)
+        if large := [(held, self.path(b.sha256)) for b, held in arrivals if isinstance(held, Path)]:
+            await asyncio.to_thread(self._move_in, large)
 
-    def _keep(self, arrivals: Iterable[tuple[Blob, Path]]) -> None:
+    def _move_in(self, moves: Iterable[tuple[Path, Path]]) -> None:
         folders = {self._blobs}
-        for blob, source in arrivals:
-            target = self.path(blob.sha256)
+        for source, target in moves:
             folders.add(target.parent)
             # The source is gone if an earlier try moved it and then failed to commit.
             if source.exists():

@@ -1,12 +1,11 @@
 """Deletes the loose files that are due, once it is sure that nothing refers to them."""
 
-import asyncio
 from datetime import datetime, timedelta
 
 from sqlalchemy import text
 
 from minga.db.engine import Connection, Engine
-from minga.db.locks import Lock, acquire
+from minga.db.locks import Lock, acquire, try_to_acquire
 from minga.db.rows import same
 from minga.files.blobs import BlobStore
 from minga.files.store import loosen
@@ -59,7 +58,10 @@ async def delete_loose_files(engine: Engine, blobs: BlobStore, now: datetime, li
         in_use = (await connection.scalars(_DELETE, {"ids": unneeded})).all()
         await loosen(connection, in_use, now + _IN_USE_RETRY)
     async with engine.begin() as connection:
-        if await connection.scalar(_HAS_DOOMED):
+        # A backup still wants the blobs of the rows that it sees.
+        if await connection.scalar(_HAS_DOOMED) and await try_to_acquire(
+            connection, Lock.BACKUP, ""
+        ):
             await _remove_doomed(connection, blobs)
     return len(due)
 
@@ -67,4 +69,4 @@ async def delete_loose_files(engine: Engine, blobs: BlobStore, now: datetime, li
 async def _remove_doomed(connection: Connection, blobs: BlobStore) -> None:
     await acquire(connection, Lock.FILES)
     doomed = [blob.sha256 for blob in await connection.execute(_TAKE_DOOMED) if not blob.is_back]
-    await asyncio.to_thread(blobs.remove, doomed)
+    await blobs.remove(doomed)

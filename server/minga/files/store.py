@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import text
+from sqlalchemy import Row, text
 
 from minga.db.engine import Connection
 from minga.db.locks import Lock, share
@@ -33,6 +34,9 @@ _REMOTE = Rows("blob", "sha256 text, md5 text, size bigint, url text")
 _RECORD_REMOTE = text(f"""
     INSERT INTO files ({_REMOTE.columns}) SELECT * FROM {_REMOTE} ON CONFLICT (sha256) DO NOTHING
 """)
+_DOOM = text(
+    "INSERT INTO doomed_blobs SELECT unnest(CAST(:digests AS text[])) ON CONFLICT DO NOTHING"
+)
 _CONTENT = text("SELECT content FROM files WHERE sha256 = :sha256")
 _LOOSEN = text("""
     INSERT INTO loose_files SELECT unnest(CAST(:ids AS bigint[])), :due_at
@@ -95,6 +99,12 @@ async def loosen(connection: Connection, file_ids: Collection[int], due_at: date
         await connection.execute(_LOOSEN, {"ids": sorted(set(file_ids)), "due_at": due_at})
 
 
-async def locate(connection: Connection, blobs: BlobStore, sha256: str) -> Path | bytes | None:
-    row = (await connection.execute(_CONTENT, {"sha256": sha256})).first()
-    return blobs.place_of(sha256, row.content) if row else None
+async def disown(connection: Connection, arrivals: Collection[Arrival]) -> None:
+    """They are not wanted after all, and may have been sent ahead."""
+    if large := sorted({blob.sha256 for blob, held in arrivals if isinstance(held, Path)}):
+        await connection.execute(_DOOM, {"digests": large})
+
+
+async def locate(connection: Connection, sha256: str) -> Row[Any] | None:
+    """Its `content` is None if the blob store has it."""
+    return (await connection.execute(_CONTENT, {"sha256": sha256})).first()

@@ -5,8 +5,12 @@ from datetime import datetime
 from typing import Literal
 
 from minga.apps.fields import FileOrFolder, Label, View
+from minga.units import KB, MB
 
 ShownState = Literal["waiting", "running", "done", "failed", "cancelled"]
+
+BUNDLE_SIZE, BUNDLED_UP_TO = 8 * MB, 256 * KB
+"""The API carries many files in one call: this much in all, in files of up to that."""
 
 
 class JobCounts(View):

@@ -7,6 +7,7 @@ parts can hold any bytes, closing tags included. Only their position tells them 
 """
 
 import re
+from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -137,3 +138,13 @@ def _split_result(result: bytes) -> Result:
     if opened:
         return Result(fields, text.rstrip().removesuffix(b"]]>"), files)
     return Result(fields, log.rpartition(b"</core_client_version>")[2], files)
+
+
+def shortened(start: bytes, end: bytes) -> bytes | None:
+    """A request with only the results in `start`, from the two ends of one that is too large."""
+    last = deque(_BETWEEN_RESULTS.finditer(start), 1)
+    return (
+        start[: last[0].start()] + end[tail:]
+        if last and (tail := end.rfind(b"</result>")) >= 0
+        else None
+    )

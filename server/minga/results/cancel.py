@@ -24,7 +24,8 @@ _LOCK_JOBS = text("""
     ) locked
 """)
 # The range keeps PostgreSQL from reading every other batch's jobs too.
-_IN_RANGE = "BETWEEN (SELECT min(id) FROM cancelling) AND (SELECT max(id) FROM cancelling)"
+_IN_RANGE = "BETWEEN :first AND :last"
+_RANGE = text("SELECT min(id) AS first, max(id) AS last FROM cancelling")
 _DEQUEUE = text(f"""
     DELETE FROM queue USING cancelling WHERE job_id = cancelling.id AND job_id {_IN_RANGE}
 """)
@@ -59,7 +60,8 @@ async def cancel_jobs(
     batch = {"batch_id": batch_id}
     count = (await connection.execute(_LOCK_JOBS, batch | {"only": only})).rowcount
     await connection.execute(text("ANALYZE cancelling"))
-    await connection.execute(_DEQUEUE)
+    batch |= (await connection.execute(_RANGE)).one()._asdict()
+    await connection.execute(_DEQUEUE, batch)
     await connection.execute(_END, batch | {"count": count, "now": now, "is_whole": only is None})
     await connection.execute(text("DROP TABLE cancelling"))
     await announce_change(connection)

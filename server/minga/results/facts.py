@@ -44,9 +44,15 @@ async def load_facts(
 ) -> dict[TaskKey, Facts]:
     """In the form that `hooks.result.Result` takes."""
 
-    def described(names: list[str], files: list[tuple[int, str, int, bytes | None]]) -> Facts:
+    async def described(names: list[str], files: list[tuple[int, str, int, bytes | None]]) -> Facts:
         return {
-            names[place - 1]: (place - 1, sha256, size, str(blobs.path(sha256)), None)
+            names[place - 1]: (
+                place - 1,
+                sha256,
+                size,
+                str(await blobs.place_of(sha256, None)),
+                None,
+            )
             if content is None
             else (place - 1, sha256, size, None, b64encode(content).decode())
             for place, sha256, size, content in filter(None, files)
@@ -70,7 +76,7 @@ async def load_facts(
                 "batch_id": row.batch_id,
                 "result_id": TaskKey(row.job_id, row.attempt).number,
             },
-            "inputs": described(row.inputs, row.input_files),
-            "outputs": described(row.outputs, row.output_files),
+            "inputs": await described(row.inputs, row.input_files),
+            "outputs": await described(row.outputs, row.output_files),
         }
     return facts

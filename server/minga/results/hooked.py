@@ -64,7 +64,7 @@ class Turn:
             try:
                 async with self.connection.begin():
                     code = (await self.connection.execute(_CODE, {"id": self.code_id})).one()
-                await asyncio.to_thread(hook.install, self.place.blobs.place_of(*code))
+                await asyncio.to_thread(hook.install, await self.place.blobs.place_of(*code))
             except BaseException:
                 await hooks.close(key)
                 raise

@@ -22,6 +22,7 @@ _TIME_OUT = text("""
     WITH overdue AS (
         UPDATE tasks SET state = 'timed_out' WHERE ctid = ANY(ARRAY(
             SELECT ctid FROM tasks WHERE state = 'running' AND deadline_at < :now
+                AND (SELECT maintenance_since IS NULL FROM project)
             LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED
         )) RETURNING job_id
     )

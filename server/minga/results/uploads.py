@@ -109,6 +109,7 @@ class Uploads:
                 await file_store.loosen(connection, forgotten, datetime.now(UTC))
         arrival = await take_in(self._blobs, head, chunks)
         try:
+            await self._blobs.send_ahead(arrival)
             if not await self._commits.submit(issued, _Output(*issued, arrival)):
                 raise UnavailableError("the task is being updated")
         finally:
@@ -129,4 +130,7 @@ class Uploads:
                 attached = sorted((*o.task, o.position, o.arrival.blob.sha256) for o in wanted)
                 replaced = (await connection.scalars(_ATTACH, _OUTPUTS.bind(attached))).all()
                 await file_store.loosen(connection, replaced, datetime.now(UTC))
+            await file_store.disown(
+                connection, [o.arrival for o in outputs if not unreported.get(o.task)]
+            )
         return [unreported.get(output.task, True) for output in outputs]

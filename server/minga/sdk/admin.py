@@ -103,6 +103,10 @@ class Administration:
     def why_host(self, host_id: int) -> WhyHost:
         return WhyHost.model_validate(self._api.call("GET", f"why/host/{host_id}"))
 
+    def set_maintenance(self, message: str | None) -> None:
+        """Hosts are told the message, and to come back later. None ends that."""
+        self._api.call("PUT", "maintenance", params={"message": message})
+
     def duties(self) -> list[DutyView]:
         return list(map(DutyView.model_validate, self._api.call("GET", "duties")))
 

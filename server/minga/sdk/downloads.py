@@ -12,8 +12,7 @@ from typing import IO
 from zipfile import BadZipFile
 
 from minga.errors import MingaError, UnavailableError
-from minga.files.blobs import BUNDLE_SIZE, BUNDLED_UP_TO
-from minga.jobs.views import OutputView, ReopenedJob
+from minga.jobs.views import BUNDLE_SIZE, BUNDLED_UP_TO, OutputView, ReopenedJob
 from minga.launcher.launch import pack, unpack
 from minga.sdk.transport import Transport, patiently
 

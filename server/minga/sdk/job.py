@@ -8,8 +8,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from minga.errors import MingaError, suggest
-from minga.files.blobs import BUNDLED_UP_TO
-from minga.jobs.views import EndedJob, OutputView
+from minga.jobs.views import BUNDLED_UP_TO, EndedJob, OutputView
 from minga.sdk.downloads import save_all
 from minga.sdk.transport import Transport
 

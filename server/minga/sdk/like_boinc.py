@@ -122,8 +122,7 @@ class WorkCreator:
         ending = descriptions.shape_ending(
             app, own.inputs, own.outputs, own.optional_outputs, own.quorum
         )
-        number = flags.number("batch")
-        batch = f"{app.name}-{f'{number:.0f}' if number else f'{datetime.now(UTC):%F}'}{ending}"
+        batch = self._batch_name() + ending
         made = (
             job
             for some in batched(jobs, _NAMES_IN_A_CALL // max(1, len(own.inputs)), strict=False)
@@ -139,6 +138,18 @@ class WorkCreator:
             broadcast=flags.is_broadcast,
             layout=layout,
         )
+
+    def _batch_name(self) -> str:
+        """A batch with a name of its own came from BOINC or its calls, and is known by its id."""
+        app, number = self._app.name, int(self._flags.number("batch") or 0)
+        if not 0 < number < 2**31:
+            return f"{app}-{number or f'{datetime.now(UTC):%F}'}"
+        for found in self._api.call("GET", "batches", params={"after": number - 1, "limit": 1}):
+            if (found["id"], found["app"]) == (number, app) and not found["name"].startswith(
+                f"{app}-"
+            ):
+                return str(found["name"])
+        return f"{app}-{number}"
 
     def _jobs(
         self, some: Sequence[tuple[int, Description]], app: Manifest, of_template: Settings

@@ -1,16 +1,20 @@
 """HTTP to a project's API, with failures turned into errors that say what to do."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote
 
-import httpx
 import orjson
 
 from minga.errors import ForbiddenError, MingaError, NotFoundError, UnavailableError
+
+# httpx does without its own command, and without the three libraries that this loads.
+sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+import httpx  # noqa: E402
 
 PATIENCE = 20.0
 """How long a transfer outlasts a server that is away."""

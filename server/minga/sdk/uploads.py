@@ -12,7 +12,7 @@ from tempfile import TemporaryFile
 from typing import IO
 
 from minga.errors import MingaError
-from minga.files.blobs import BUNDLE_SIZE, BUNDLED_UP_TO
+from minga.jobs.views import BUNDLE_SIZE, BUNDLED_UP_TO
 from minga.sdk.transport import Transport, patiently
 from minga.units import MB
 

@@ -9,7 +9,7 @@ from minga.settings import Settings
 from minga.web.hot_path import SCHEDULER_PATH
 
 OLD_DOWNLOAD_PATH = "old_download"
-_IN_A_DOWNLOAD_FOLDER = re.compile(r"/+(?:[0-9a-f]{1,8}/)?([^/]+)")
+_IN_A_DOWNLOAD_FOLDER = re.compile(r"/+([0-9a-f]{1,8}/)?([^/]+)")
 
 
 class Aliases:
@@ -29,8 +29,12 @@ class Aliases:
 
     def _as_ours(self, path: str) -> str:
         for folder in filter(path.startswith, self._downloads):
-            if file := _IN_A_DOWNLOAD_FOLDER.fullmatch(path, len(folder)):
-                return f"{self._prefix}{OLD_DOWNLOAD_PATH}/{file[1]}"
+            # On a host of its own, that folder may have had the site's very path.
+            is_the_site = self._prefix.startswith(f"{folder.lower()}/")
+            if (file := _IN_A_DOWNLOAD_FOLDER.fullmatch(path, len(folder))) and (
+                file[1] or not is_the_site
+            ):
+                return f"{self._prefix}{OLD_DOWNLOAD_PATH}/{file[2]}"
         # Clients keep the letter case that they attached with, and a binding doubles a slash.
         start, rest = path[: len(self._prefix)], path[len(self._prefix) :]
         return self._prefix + rest.lstrip("/") if start.lower() == self._prefix else path

@@ -13,6 +13,7 @@ from minga.settings import ProjectFolder
 from minga.web import api, boinc, console, errors, site
 from minga.web.aliases import Aliases
 from minga.web.closing import closing_for_clients
+from minga.web.connections import Impatient
 from minga.web.hot_path import HotPath
 from minga.web.parameters import MAX_FORM_SIZE
 from minga.web.services import Project, open_services
@@ -23,14 +24,14 @@ def server_config(folder: ProjectFolder, identity: Identity) -> uvicorn.Config:
     return uvicorn.Config(
         create_app(folder, identity),
         loop="uvloop",
-        http="httptools",
+        http=Impatient,
         ws="none",
         lifespan="on",
         proxy_headers=bool(proxies),
         forwarded_allow_ips=proxies,
         # Clients put password hashes in query strings.
         access_log=False,
-        log_level="warning",
+        log_config=None,
         server_header=False,
         timeout_graceful_shutdown=10,
     )

@@ -7,6 +7,7 @@ cost. Both always answer 200, since a client reads the body of no other reply.
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from tempfile import TemporaryFile
 
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -17,12 +18,15 @@ from minga.files.links import UPLOAD_PATH
 from minga.logs import log
 from minga.protocol import upload
 from minga.protocol.request import MalformedRequestError
-from minga.protocol.request_parser import MAX_REQUEST_SIZE
+from minga.protocol.request_parser import MAX_DOCUMENT_SIZE, MAX_REQUEST_SIZE
+from minga.protocol.sections import shortened
+from minga.units import GB, KB
 from minga.web.services import Services
 
 SCHEDULER_PATH = "scheduler"
 STALL_LIMIT = 120
 """Seconds without a byte, after which a connection is given up."""
+HELD_IN_MEMORY, MAX_SPOOLED = 256 * KB, 1 * GB
 
 
 class HotPath:
@@ -72,15 +76,34 @@ async def _discard(chunks: AsyncIterator[bytes]) -> None:
 
 async def _schedule(scope: Scope, chunks: AsyncIterator[bytes]) -> bytes:
     services: Services = scope["state"]["services"]
-    parts, size = [], 0
+    address, parts, size = (scope.get("client") or [""])[0], [], 0
     async for chunk in chunks:
-        size += len(chunk)
-        if size > MAX_REQUEST_SIZE:
-            return services.scheduler.too_large()
         parts.append(chunk)
-    body = b"".join(parts)
-    parts.clear()
-    return await services.scheduler.handle(body, (scope.get("client") or [""])[0])
+        if (size := size + len(chunk)) > HELD_IN_MEMORY:
+            return await _schedule_large(services, address, _prefixed(b"".join(parts), chunks))
+    return await services.scheduler.handle(b"".join(parts), address)
+
+
+async def _schedule_large(services: Services, address: str, chunks: AsyncIterator[bytes]) -> bytes:
+    """It waits on disk, so that slow senders hold neither memory nor a turn."""
+    try:
+        with TemporaryFile(dir=services.blobs.incoming) as spool:
+            async for chunk in chunks:
+                services.blobs.check_room(len(chunk))
+                if spool.tell() + spool.write(chunk) > MAX_SPOOLED:
+                    return services.scheduler.too_large()
+            size = spool.tell()
+            async with services.large_calls:
+                spool.seek(0)
+                if size <= MAX_REQUEST_SIZE:
+                    return await services.scheduler.handle(spool.read(), address)
+                start = spool.read(MAX_REQUEST_SIZE // 2)
+                spool.seek(size - MAX_DOCUMENT_SIZE)
+                if body := shortened(start, spool.read()):
+                    return await services.scheduler.handle(body, address, is_shortened=True)
+    except UnavailableError, OSError:
+        return services.scheduler.not_now()
+    return services.scheduler.too_large()
 
 
 async def _upload(scope: Scope, chunks: AsyncIterator[bytes]) -> bytes:

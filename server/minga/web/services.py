@@ -1,8 +1,9 @@
 """What the routes of one web process share."""
 
+from asyncio import Semaphore
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -15,6 +16,7 @@ from minga.db.identity import Identity
 from minga.dispatch.scheduler import Scheduler
 from minga.files.blobs import BlobStore
 from minga.files.links import Links
+from minga.files.stores import blob_store
 from minga.results.uploads import Uploads
 from minga.settings import ProjectFolder, Settings
 
@@ -28,6 +30,7 @@ class Services:
     links: Links
     scheduler: Scheduler
     uploads: Uploads
+    large_calls: Semaphore = field(default_factory=lambda: Semaphore(2))
 
     def origin_of(self, request: Request) -> Origin:
         network, limits = (
@@ -43,7 +46,7 @@ async def open_services(folder: ProjectFolder, identity: Identity) -> AsyncItera
     settings = folder.settings
     async with open_engine(folder) as engine, open_engine(folder, lookups_only=True) as hot:
         blobs, links = (
-            BlobStore(folder.files, settings.min_free_disk),
+            blob_store(folder),
             Links(settings.url, identity.secret),
         )
         scheduler = Scheduler(hot, settings, identity, links)

@@ -20,7 +20,7 @@ from minga.apps.signing import is_signed
 from minga.apps.store import add_own_programs
 from minga.apps.version_xml import read_options
 from minga.boinc.importing.app_settings import OldApp
-from minga.boinc.importing.documents import is_set, leaves_of, open_name, read_document
+from minga.boinc.importing.documents import Leaves, is_set, leaves_of, open_name, read_document
 from minga.boinc.importing.folder import Belongings
 from minga.boinc.importing.move import Move
 from minga.boinc.importing.people import words
@@ -183,18 +183,25 @@ async def _move_version(
     await move.copy("version_files", columns, [(version_id, *file) for file in files])
 
 
+def signature_of(info: Leaves, md5: str | None, key: str) -> str:
+    """Of a version's file, which has no digest if it is missing."""
+    signature = "\n".join(info.get("file_signature", "").split())
+    if not md5:
+        raise MingaError(f"the file {info.get('name')} is not in the download folder")
+    if not is_signed(key, md5, signature):
+        raise MingaError(f"the file {info.get('name')} is not signed with the project's key")
+    return signature
+
+
 async def _signed_files(move: Move, stored: str, key: str) -> list[tuple[object, ...]]:
     infos, references = read_document(stored)
     staged = await find_staged(move.connection, None, infos)
     blobs = await store.find(move.connection, [sha256 for _, sha256 in staged.values()])
     files = {}
     for reference in references:
-        if (name := reference.get("file_name", "")) not in staged:
-            raise MingaError(f"its file {name} is not in the download folder")
-        file_id, blob = blobs[staged[name][1]]
-        signature = "\n".join(infos[name].get("file_signature", "").split())
-        if not is_signed(key, blob.md5, signature):
-            raise MingaError(f"its file {name} is not signed with the project's key")
+        name = reference.get("file_name", "")
+        file_id, blob = blobs[staged[name][1]] if name in staged else (0, None)
+        signature = signature_of(infos.get(name, {"name": name}), blob.md5 if blob else None, key)
         uses = (is_set(reference, tag) for tag in ("main_program", "copy_file"))
         files[open_name(reference)] = (
             *(open_name(reference), file_id, signature, is_set(infos[name], "executable")),

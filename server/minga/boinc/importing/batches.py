@@ -18,10 +18,10 @@ from minga.errors import MingaError
 
 MAX_BATCHES = 200_000
 _BATCHES = """
-    SELECT batch.id, app_id, batch.name, user.id, batch.create_time, state FROM batch
-    LEFT JOIN user ON user.id = user_id WHERE state < 4
+    SELECT batch.id, app_id, batch.name, user.id, batch.create_time, state, expire_time
+    FROM batch LEFT JOIN user ON user.id = user_id WHERE state < 4
 """
-_NEW = 0
+_ABORTED = 3
 
 
 class Shape(NamedTuple):
@@ -68,6 +68,8 @@ class Batches:
         values: dict[str, Any] = {"owner_id": self._admin}
         if (row := self._listed.get(number)) and row[1] == app_id:
             values = {"owner_id": row[3] or self._admin, "created_at": self._move.past(row[4])}
+            values["is_cancelled"] = row[5] == _ABORTED
+            values["expire_after"] = max(1, row[6] - row[4]) if row[6] > 0 else None
             if number not in self._ids:
                 self._ids.add(number)
                 values["id"] = number
@@ -83,16 +85,17 @@ class Batches:
         made = await self._move.connection.execute(new.returning(tables.batches.c.id))
         return int(made.scalar_one())
 
-    async def finish(self) -> None:
-        """A batch that has yet to get its jobs moves too."""
-        for number, app_id, *_, state in list(self._listed.values()):
-            if state == _NEW and number not in self._ids:
+    async def finish(self, gone: Mapping[int, int]) -> None:
+        """One with no jobs here moves too, and jobs that are done and gone still count in it."""
+        for number, app_id, *_ in list(self._listed.values()):
+            if number not in self._ids:
                 app = self._apps[app_id].manifest
                 names = (*map(tuple, (app.inputs, app.outputs, app.optional_outputs)), app.quorum)
                 await self.batch_for(app_id, number, Shape._make(names))
         for batch in self._made.values():
+            purged = gone.get(batch.id, 0) if batch.id in self._ids else 0
+            batch.counts[JobState.DONE] += purged
             counts = {state.value: n for state, n in batch.counts.items() if state != JobState.OPEN}
+            counts |= {"total": batch.counts.total(), "last_rank": batch.last_rank + purged}
             change = update(tables.batches).where(tables.batches.c.id == batch.id)
-            await self._move.connection.execute(
-                change.values(total=batch.counts.total(), last_rank=batch.last_rank, **counts)
-            )
+            await self._move.connection.execute(change.values(purged=purged, **counts))

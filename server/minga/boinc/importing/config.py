@@ -112,7 +112,7 @@ class Config:
 
     @property
     def fanout(self) -> int:
-        return int(self.options.number("uldl_dir_fanout") or 1024)
+        return int(self.options.number("uldl_dir_fanout") or 0)
 
     def settings(self) -> dict[str, Any]:
         """For `minga.toml`."""

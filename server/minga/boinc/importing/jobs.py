@@ -1,7 +1,6 @@
 """Moves the jobs that BOINC has not finished with, a page at a time."""
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -21,10 +20,7 @@ from minga.boinc.importing.job_rows import JobRows
 from minga.boinc.importing.move import Move
 from minga.boinc.importing.old_jobs import JobReader, OldJob, Workunit
 from minga.boinc.importing.people import words
-from minga.boinc.importing.report import IS_UNFINISHED
-from minga.boinc.importing.source import Rows
 from minga.boinc.importing.task_rows import TaskRows
-from minga.boinc.importing.tasks import Result
 from minga.db import tables
 from minga.db.states import JobState
 from minga.files import store
@@ -33,24 +29,6 @@ from minga.jobs.lanes import Needs, Terms
 from minga.jobs.spec import remote_blob
 from minga.jobs.store import open_lanes
 
-_PAGE = 2000
-_WORKUNITS = (
-    f"SELECT {', '.join(Workunit._fields)} FROM workunit WHERE id {{page}} AND {IS_UNFINISHED}"
-)
-_OWN_COLUMNS = ", ".join(
-    f"result.{name}" for name in Result._fields[: Result._fields.index("owner")]
-)
-_RESULTS = f"""
-    SELECT {_OWN_COLUMNS}, user.id, p_fpops, avg_turnaround, os_name, p_vendor, p_model
-    FROM workunit STRAIGHT_JOIN result ON workunitid = workunit.id
-    LEFT JOIN host ON host.id = hostid LEFT JOIN user ON user.id = host.userid
-    WHERE workunit.id {{page}} AND {IS_UNFINISHED}
-"""
-_TARGETS = """
-    SELECT workunitid, multi, target_type, target_id, team.name FROM assignment
-    LEFT JOIN team ON target_type = 3 AND team.id = target_id WHERE workunitid {page}
-"""
-_TARGET_KINDS = {1: "host", 2: "volunteer", 3: "team"}
 _SUM_UP = [
     """INSERT INTO inputs SELECT file_id, batch_id, count(*) FROM jobs, unnest(input_ids) file_id
     GROUP BY 1, 2""",
@@ -92,30 +70,14 @@ class JobMover:
         self._nobody: dict[str, Any] = {}
 
     async def run(self) -> None:
-        move, ids = self._move, f"SELECT id FROM workunit WHERE {IS_UNFINISHED}"
         await self._batches.start()
-        async for page in move.pages("jobs", ids, _PAGE, _WORKUNITS, _RESULTS, _TARGETS):
-            await self._move_page(*page)
-        await self._batches.finish()
+        async for jobs in self._reader.pages():
+            await self._move_page(jobs)
+        await self._batches.finish(self._reader.gone)
         for statement in _SUM_UP:
-            await move.connection.execute(text(statement))
+            await self._move.connection.execute(text(statement))
 
-    async def _move_page(self, workunits: Rows, results: Rows, assignments: Rows) -> None:
-        by_job: defaultdict[int, list[Result]] = defaultdict(list)
-        for row in sorted(results, key=lambda row: row[1]):
-            by_job[row[0]].append(Result._make(row))
-        broadcasts = {job_id for job_id, is_multi, *_ in assignments if is_multi}
-        targets = {
-            job_id: ((_TARGET_KINDS[kind], words(team) or f"#{number}" if kind == 3 else number),)
-            for job_id, _, kind, number, team in assignments
-            if kind in _TARGET_KINDS
-        }
-        read = (
-            self._reader.read(Workunit._make(row), by_job[row[0]])
-            for row in workunits
-            if row[0] not in broadcasts
-        )
-        jobs = [job for job in read if job]
+    async def _move_page(self, jobs: Sequence[OldJob]) -> None:
         inputs = await self._input_ids(jobs)
 
         by_batch: dict[int, tuple[NewBatch, list[tuple[OldJob, tuple[Needs, str]]]]] = {}
@@ -125,7 +87,7 @@ class JobMover:
             size_class = row.size_class if job.app.manifest.size_classes > 1 else -1
             terms = _terms(
                 *(row.priority, size_class, row.app_version_num, row.keywords),
-                *(targets.get(row.id, ()), job.copied, job.outputs.gzipped),
+                *(job.target, job.copied, job.outputs.gzipped),
             )
             by_batch.setdefault(batch.id, (batch, []))[1].append((job, (_needs(row), terms)))
             if job.accepted and not job.accepted.result.owner:

@@ -1,7 +1,7 @@
 """What the steps of an import share."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -14,21 +14,20 @@ from minga.db.engine import Connection, copy_records
 from minga.db.states import CreditOwner
 from minga.errors import MingaError
 from minga.files.blobs import BlobStore
-
-Progress = Callable[[str, int, int], None]
+from minga.units import Progress
 
 
 @dataclass
-class Move:
+class Reading:
+    """All that a dry run has."""
+
     config: Config
     source: Source
-    connection: Connection
-    blobs: BlobStore
     report: Report
     progress: Progress
     now: datetime
-    _troubles: Counter[str] = field(default_factory=Counter)
-    _examples: dict[str, object] = field(default_factory=dict)
+    _troubles: Counter[str] = field(default_factory=Counter, init=False)
+    _examples: dict[str, object] = field(default_factory=dict, init=False)
 
     def trouble(self, what: str, example: object) -> None:
         """For what may befall many rows. Each kind gets one note."""
@@ -48,6 +47,12 @@ class Move:
             self.progress(
                 what, done := done + len(page[0]), int(self.report.amounts[what].in_boinc)
             )
+
+
+@dataclass
+class Move(Reading):
+    connection: Connection
+    blobs: BlobStore
 
     async def copy(self, table: str, columns: str, records: Rows) -> None:
         try:

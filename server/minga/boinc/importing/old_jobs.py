@@ -1,8 +1,11 @@
 """Reads one of BOINC's workunits, with its results, as a job with its tasks."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
+from pathlib import Path
 from typing import NamedTuple
 
 from minga.apps.templates import output_settings, read_template
@@ -10,8 +13,9 @@ from minga.boinc.importing.app_settings import MAX_QUORUM, OldApp
 from minga.boinc.importing.batches import Shape
 from minga.boinc.importing.documents import Document, is_set, open_name, read_document
 from minga.boinc.importing.files import fanned_out
-from minga.boinc.importing.move import Move
+from minga.boinc.importing.move import Reading
 from minga.boinc.importing.people import words
+from minga.boinc.importing.report import IS_UNFINISHED
 from minga.boinc.importing.tasks import (
     OldTask,
     Result,
@@ -49,6 +53,26 @@ class Workunit(NamedTuple):
     app_version_num: int
 
 
+_PAGE = 2000
+_WORKUNITS = (
+    f"SELECT {', '.join(Workunit._fields)} FROM workunit WHERE id {{page}} AND {IS_UNFINISHED}"
+)
+_OWN_COLUMNS = ", ".join(
+    f"result.{name}" for name in Result._fields[: Result._fields.index("owner")]
+)
+_RESULTS = f"""
+    SELECT {_OWN_COLUMNS}, user.id, p_fpops, avg_turnaround, os_name, p_vendor, p_model
+    FROM workunit STRAIGHT_JOIN result ON workunitid = workunit.id
+    LEFT JOIN host ON host.id = hostid LEFT JOIN user ON user.id = host.userid
+    WHERE workunit.id {{page}} AND {IS_UNFINISHED}
+"""
+_TARGETS = """
+    SELECT workunitid, multi, target_type, target_id, team.name FROM assignment
+    LEFT JOIN team ON target_type = 3 AND team.id = target_id WHERE workunitid {page}
+"""
+_TARGET_KINDS = {1: "host", 2: "volunteer", 3: "team"}
+
+
 class Outputs(NamedTuple):
     names: tuple[str, ...]
     optional: tuple[str, ...]
@@ -68,6 +92,7 @@ class OldJob:
     accepted: OldTask | None = None
     state: JobState = JobState.OPEN
     failure: str | None = None
+    target: tuple[tuple[str, int | str], ...] = ()
 
     @property
     def copied(self) -> tuple[str, ...]:
@@ -76,17 +101,36 @@ class OldJob:
 
 
 class JobReader:
-    def __init__(self, move: Move, apps: Mapping[int, OldApp]) -> None:
+    def __init__(self, move: Reading, apps: Mapping[int, OldApp]) -> None:
         self._move, self._apps = move, apps
         self._uploads = str(move.config.folder("upload_dir", "upload"))
         self._fanout = move.config.fanout
+        self.gone: Counter[int] = Counter()
+        """The jobs that are done and stay behind, by batch."""
         self._outputs: dict[object, Outputs] = {}
         if not os.path.isdir(self._uploads):  # noqa: PTH112
             raise MingaError(
                 f"there is no folder {self._uploads}; check <upload_dir> in config.xml"
             )
 
-    def read(self, row: Workunit, results: Sequence[Result]) -> OldJob | None:
+    async def pages(self) -> AsyncIterator[list[OldJob]]:
+        ids = f"SELECT id FROM workunit WHERE {IS_UNFINISHED}"
+        queries = _WORKUNITS, _RESULTS, _TARGETS
+        async for workunits, results, assignments in self._move.pages("jobs", ids, _PAGE, *queries):
+            by_job: defaultdict[int, list[Result]] = defaultdict(list)
+            for row in sorted(results, key=itemgetter(1)):
+                by_job[row[0]].append(Result._make(row))
+            broadcasts = {job_id for job_id, is_multi, *_ in assignments if is_multi}
+            wanted = (Workunit._make(row) for row in workunits if row[0] not in broadcasts)
+            jobs = {row.id: job for row in wanted if (job := self._job(row, by_job[row.id]))}
+            for job_id, _, kind, number, team in assignments:
+                if job_id in jobs and (term := _TARGET_KINDS.get(kind)):
+                    # A team that is gone must still keep the job from everyone else.
+                    target = (words(team) or f"#{number}") if term == "team" else number
+                    jobs[job_id].target = ((term, target),)
+            yield list(jobs.values())
+
+    def _job(self, row: Workunit, results: Sequence[Result]) -> OldJob | None:
         """None for one that stays behind."""
         try:
             job = self._read(row, results)
@@ -100,7 +144,7 @@ class JobReader:
             raise MingaError("its app is gone")
         document, outputs, tasks = read_document(text := words(row.xml_doc)), None, []
         for result in results:
-            if (state := state_of(result)) or not outputs:
+            if (state := state_of(result, row.canonical_resultid)) or not outputs:
                 listed = read_document(words(result.xml_doc_in))
                 outputs = outputs or self._outputs_of(row, result, listed)
                 if state and (result.owner or result.id == row.canonical_resultid):
@@ -148,11 +192,18 @@ class JobReader:
                 task.found[position] = path
         return task
 
+    def _collected(self, row: Workunit, names: Sequence[str]) -> dict[int, str]:
+        """The outputs that BOINC's usual assimilator has moved."""
+        start = f"{self._move.config.root}/results/{row.batch}/{words(row.name)}__file_"
+        return {n: start + name for n, name in enumerate(names) if Path(start + name).is_file()}
+
     def _settle(self, job: OldJob) -> bool:
         """Give it its state, and say whether there is anything left to move."""
         row, names, optional = job.row, *job.outputs[:2]
         if row.canonical_resultid:
             accepted = next((t for t in job.tasks if t.result.id == row.canonical_resultid), None)
+            if accepted and not accepted.found:
+                accepted.found = self._collected(row, names)
             if accepted and all(
                 n in accepted.found or names[n] in optional for n in range(len(names))
             ):
@@ -167,6 +218,7 @@ class JobReader:
                     "tasks of theirs are aborted",
                     words(row.name),
                 )
+                self.gone[row.batch] += 1
                 return False
         elif row.error_mask:
             job.state, job.failure = failure_of(row.error_mask)

@@ -9,7 +9,10 @@ from minga.db.engine import Connection
 from minga.errors import MingaError
 from minga.protocol.hand_written import Notes
 
-IS_UNFINISHED = "(workunit.assimilate_state <> 2 OR workunit.file_delete_state = 0)"
+IS_UNFINISHED = """(
+    workunit.assimilate_state <> 2 OR workunit.file_delete_state = 0
+    OR workunit.batch IN (SELECT id FROM batch WHERE state < 4)
+)"""
 """BOINC has more to do for such a job, or keeps its outputs for someone."""
 OWNED_HOSTS = "host JOIN user ON user.id = host.userid"
 """Any other was merged into another, or its account is gone."""
@@ -53,10 +56,13 @@ _WORK = {
     "apps": ("count(*) FROM app", "count(*) FROM apps"),
     "versions": ("count(*) FROM app_version", "count(*) FROM versions WHERE number > 0"),
     "jobs": (f"count(*) FROM workunit WHERE {IS_UNFINISHED}", "count(*) FROM jobs"),
-    "tasks": (f"{_RESULTS} WHERE server_state >= 4 AND hostid > 0", "count(*) FROM tasks"),
+    "tasks": (
+        f"{_RESULTS} WHERE server_state >= 4 AND (hostid > 0 OR result.id = canonical_resultid)",
+        "count(*) FROM tasks",
+    ),
 }
 _LEFT_BEHIND = {
-    f"workunit WHERE NOT {IS_UNFINISHED}": "jobs are finished and cleared away; their credit moves",
+    f"workunit WHERE NOT {IS_UNFINISHED}": "finished jobs; their credit moves",
     "thread": "forum threads and news items; keep a copy of the forum, and set forum_url to it",
     "private_messages": "private messages",
     "profile": "profiles",

@@ -17,11 +17,12 @@ from minga.boinc.importing.app_settings import OldApp, read_apps
 from minga.boinc.importing.apps import move_apps, unknown_classes, write_app_folder
 from minga.boinc.importing.config import Config, read_config
 from minga.boinc.importing.daemons import read_daemons
+from minga.boinc.importing.dry_run import look_over
 from minga.boinc.importing.files import move_downloads
 from minga.boinc.importing.folder import Belongings, read_belongings
 from minga.boinc.importing.hosts import move_hosts
 from minga.boinc.importing.jobs import JobMover
-from minga.boinc.importing.move import Move, Progress
+from minga.boinc.importing.move import Move, Reading
 from minga.boinc.importing.report import Report, count_copy, count_source
 from minga.boinc.importing.source import Source, open_source
 from minga.db import tables
@@ -29,12 +30,13 @@ from minga.db.engine import Connection, database_running, open_engine
 from minga.db.loading import checked_afterwards, restart_ids
 from minga.db.migrate import migrate
 from minga.errors import MingaError
-from minga.files.blobs import BlobStore
 from minga.files.deletion import is_referred_to
 from minga.files.private import write_privately
+from minga.files.stores import blob_store
 from minga.protocol.hand_written import Notes
 from minga.protocol.names import TASK_NAME
 from minga.settings import ProjectFolder, make_settings, read_toml
+from minga.units import Progress
 
 _IS_SERVING = text("""
     SELECT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'minga'
@@ -106,6 +108,9 @@ async def _import(wishes: Wishes, config: Config, notes: Notes, progress: Progre
         if wishes.target:
             survey = _Survey(config, settings | {"url": checked.url}, has, apps, stand_ins, report)
             await _write(survey, source, wishes, ProjectFolder(wishes.target), progress)
+        else:
+            reading = Reading(config, source, report, progress, datetime.now(UTC))
+            await look_over(reading, apps, has.public_key)
     return report
 
 
@@ -124,9 +129,9 @@ async def _write(
             await migrate(engine)
             async with engine.begin() as connection:
                 await _empty(connection, folder)
-                blobs = BlobStore(folder.files, folder.settings.min_free_disk)
+                blobs = blob_store(folder)
                 move = Move(
-                    survey.config, source, connection, blobs, report, progress, datetime.now(UTC)
+                    survey.config, source, report, progress, datetime.now(UTC), connection, blobs
                 )
                 token = await _fill(move, survey, wishes.email)
     write_privately(folder.admin_token, token + "\n")
@@ -149,7 +154,7 @@ async def _empty(connection: Connection, folder: ProjectFolder) -> None:
 async def _fill(move: Move, survey: _Survey, email: str) -> str:
     """Return the first admin's token."""
     connection, report, apps = move.connection, move.report, survey.apps
-    async with checked_afterwards(connection, *_LARGE):
+    async with checked_afterwards(connection, [table.name for table in _LARGE]):
         teams = await people.move_teams(move)
         await people.move_accounts(
             move, {app.id: app.manifest.name for app in apps.values()}, teams

@@ -66,8 +66,10 @@ class OldTask:
     """The paths of those that have arrived, by position."""
 
 
-def state_of(result: Result) -> TaskState | None:
-    """None for one that never went to a host."""
+def state_of(result: Result, accepted_id: int) -> TaskState | None:
+    """None for one that never went to a host, or whose account has been wiped."""
+    if result.id == accepted_id:
+        return TaskState.VALID
     if result.server_state < _IN_PROGRESS or not result.hostid:
         return None
     if result.server_state == _IN_PROGRESS:

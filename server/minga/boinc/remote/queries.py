@@ -22,6 +22,8 @@ from minga.results.cancel import cancel_batch, cancel_jobs
 from minga.results.lifecycle import Failure
 
 MAX_JOBS_LISTED = 200_000
+_LEAST_SIZE = 20
+"""What naming a batch counts for."""
 _CANCELLED = 16
 _COMMIT_DELAY = timedelta(minutes=1)
 """A job's end is dated before it is committed, so the next poll must reach back."""
@@ -86,9 +88,15 @@ async def _batches(call: Call, owner: int | None, batch_id: int | None) -> Seque
     return rows
 
 
+def _check_size(jobs: int) -> None:
+    if jobs > MAX_JOBS_LISTED:
+        raise MingaError(
+            f"a call lists up to {MAX_JOBS_LISTED:,} jobs; ask for less, or use Minga's API"
+        )
+
+
 async def _jobs(call: Call, batch: Row[Any], since: float = 0) -> Sequence[Row[Any]]:
-    if batch.total - batch.purged > MAX_JOBS_LISTED:
-        raise MingaError(f"this call lists up to {MAX_JOBS_LISTED:,} jobs; use Minga's API")
+    _check_size(batch.total - batch.purged)
     after = datetime.fromtimestamp(min(since, call.now.timestamp()), UTC) - _COMMIT_DELAY
     return (await call.connection.execute(_JOBS, {"id": batch.id, "since": after})).all()
 
@@ -124,8 +132,10 @@ async def query_batch(call: Call) -> Fields:
 async def query_batch2(call: Call) -> Verbatim:
     """Each batch's jobs follow its size, with no element around them."""
     parts = [element("server_time", call.now.timestamp())]
+    size = 0
     for named in call.request.each("batch_name"):
         batch = await find_batch(call.connection, named.value, call.caller.only_own)
+        _check_size(size := size + max(_LEAST_SIZE, batch.total - batch.purged))
         listed = [
             {"job_name": job.name, "status": _status(job).replace("queued", "unsent").upper()}
             for job in await _jobs(call, batch, whole_number(call.request, "min_mod_time"))

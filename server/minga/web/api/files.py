@@ -16,7 +16,7 @@ from minga.apps.fields import Label, Name, Sha256
 from minga.apps.store import find_app
 from minga.errors import MingaError, NotFoundError
 from minga.files import staging
-from minga.files.blobs import BUNDLE_SIZE
+from minga.jobs.views import BUNDLE_SIZE
 from minga.units import MB
 from minga.web.api.auth import Reader, Submitter
 from minga.web.parameters import MAX_STREAM_SIZE
@@ -48,11 +48,10 @@ async def put_file(project: Project, request: Request, who: Submitter, sha256: S
             raise MingaError("send the file with a Content-Length, for your quota's sake")
         async with project.engine.connect() as connection:
             await inputs.check_storage(connection, who, size)
-    async with (
-        project.blobs.receiving(sha256, request.stream()) as arrival,
-        project.engine.begin() as connection,
-    ):
-        await inputs.keep_files(connection, project.blobs, [arrival], who, datetime.now(UTC))
+    async with project.blobs.receiving(sha256, request.stream()) as arrival:
+        await project.blobs.send_ahead(arrival)
+        async with project.engine.begin() as connection:
+            await inputs.keep_files(connection, project.blobs, [arrival], who, datetime.now(UTC))
 
 
 @router.post("/files")

@@ -3,10 +3,10 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Query
 
 from minga.accounts.preferences import Venue
-from minga.actions import app_settings, hosts, people, preferences, recalls, steer, why
+from minga.actions import app_settings, hosts, maintenance, people, preferences, recalls, steer, why
 from minga.duties.status import duty_views
 from minga.jobs.views import DutyView, HostView, Recalled, RecallView, WhyHost
 from minga.lookups.earners import team_name
@@ -99,3 +99,13 @@ async def get_team_name(project: Project, team_id: Id) -> str:
     """Jobs are placed by it."""
     async with project.engine.connect() as connection:
         return await team_name(connection, team_id)
+
+
+@router.put("/maintenance", status_code=204)
+async def set_maintenance(
+    project: Project, message: Annotated[str, Query(max_length=500, pattern=r"^[^\x00]*$")] = ""
+) -> None:
+    """Hosts are told the message, and to come back later. An empty one ends that."""
+    async with project.engine.begin() as connection:
+        await maintenance.set_maintenance(connection, message, datetime.now(UTC))
+    project.scheduler.feeder.note_change()

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from email.utils import format_datetime
-from pathlib import Path
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
@@ -116,11 +115,14 @@ async def old_download(project: Project, request: Request, name: PlainPath) -> R
 
 
 async def _served(project: Project, request: Request, sha256: str) -> Response:
-    held: Path | bytes | None = project.blobs.path(sha256)
-    if not project.blobs.path(sha256).is_file():
+    if project.blobs.path(sha256).is_file():
+        held = await project.blobs.place_of(sha256, None)
+    else:
         async with project.engine.connect() as connection:
-            if (held := await locate(connection, project.blobs, sha256)) is None:
-                return Response(status_code=404)
+            row = await locate(connection, sha256)
+        if not row:
+            return Response(status_code=404)
+        held = await project.blobs.place_of(sha256, row.content)
     response = file_response(
         request, held, {"cache-control": "public, max-age=31536000, immutable"}
     )

@@ -26,6 +26,8 @@ from minga.web.services import Project
 MAX_TEAMS = 100
 _PAGE = 500
 
+_EXPORTED = (export.SUMMARY, *export.DUMPS)
+
 router = APIRouter()
 
 
@@ -164,14 +166,13 @@ async def server_status(project: Project, given: Given) -> Response:
 
 @router.get("/stats/")
 async def statistics_index(visitor: Anyone) -> Response:
-    paths = (visitor.project.blobs.statistics / name for name in (export.SUMMARY, *export.DUMPS))
+    paths = [await visitor.project.blobs.statistics_file(name) for name in _EXPORTED]
     return visitor.page("site/stats", sizes={p.name: p.stat().st_size for p in paths if p.exists()})
 
 
 @router.api_route("/stats/{name}", methods=["GET", "HEAD"])
 async def statistics_file(project: Project, name: str) -> Response:
-    path = project.blobs.statistics / name
-    if name not in (export.SUMMARY, *export.DUMPS) or not path.exists():
+    if name not in _EXPORTED or not (path := await project.blobs.statistics_file(name)).exists():
         raise NotFoundError("there is no such file, or it has not been written yet")
     return FileResponse(
         path, media_type="text/xml" if name == export.SUMMARY else "application/gzip"

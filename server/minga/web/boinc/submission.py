@@ -19,7 +19,7 @@ from minga.db.engine import DATABASE_ERRORS
 from minga.errors import ForbiddenError, MingaError, suggest
 from minga.protocol.documents import Fields, Verbatim
 from minga.protocol.hand_written import read_section
-from minga.units import GB, KB, MB
+from minga.units import GB, KB, MB, show_size
 from minga.web.boinc.replies import xml
 from minga.web.errors import problem_of
 from minga.web.services import Project, Services
@@ -62,10 +62,13 @@ async def remote_call(project: Project, request: Request) -> Response:
     operation = root[1].decode() if (root := _ROOT.search(plain)) else "error"
     token = found[1].decode() if (found := _TOKEN.search(plain)) else ""
 
-    async def whole() -> AsyncGenerator[bytes]:
+    async def whole(quota: float | None) -> AsyncGenerator[bytes]:
         yield start
+        size = 0
         async for chunk in chunks:
-            project.blobs.check_room(len(chunk))
+            project.blobs.check_room(size := size + len(chunk))
+            if quota is not None and size > quota + MAX_REQUEST:
+                raise ForbiddenError(f"that is over your quota of {show_size(quota)}")
             yield chunk
         yield b""
 
@@ -73,7 +76,9 @@ async def remote_call(project: Project, request: Request) -> Response:
         if operation == "ping" and not token:
             return xml(operation, submitting.SUCCESS)
         caller = await _caller(project, operation, token)
-        form = await _form(request, whole())
+        form = await _form(
+            request, whole(caller.max_storage), MAX_FILES * (operation == "upload_files")
+        )
         try:
             return xml(operation, await _answer(project, operation, token, caller, form))
         finally:
@@ -98,14 +103,16 @@ async def _caller(project: Services, operation: str, token: str) -> Caller:
     return caller
 
 
-async def _form(request: Request, body: AsyncGenerator[bytes]) -> FormData:
+class _Parts(MultiPartParser):
+    spool_max_size = 16 * KB
+
+
+async def _form(request: Request, body: AsyncGenerator[bytes], max_files: int) -> FormData:
+    limits = {"max_fields": 10, "max_part_size": MAX_REQUEST}
     try:
         if request.headers.get("content-type", "").startswith("multipart/"):
-            limits = {"max_files": MAX_FILES, "max_fields": 10, "max_part_size": MAX_REQUEST}
-            return await MultiPartParser(request.headers, body, **limits).parse()
-        return await FormParser(
-            request.headers, body, max_fields=10, max_part_size=MAX_REQUEST
-        ).parse()
+            return await _Parts(request.headers, body, max_files=max_files, **limits).parse()
+        return await FormParser(request.headers, body, **limits).parse()
     except MultiPartException as error:
         raise MingaError(f"the form cannot be read: {error.message}") from None
 
