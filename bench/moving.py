@@ -8,6 +8,7 @@ app, a version and one job to copy, with its tasks. MariaDB only.
 import argparse
 import asyncio
 import json
+import logging
 import resource
 import subprocess
 import sys
@@ -68,6 +69,8 @@ _FILLING = """
 async def fill(project: Path, size: int) -> None:
     import asyncmy
 
+    # It would warn of every column that is left to its implicit default.
+    logging.getLogger("asyncmy").setLevel(logging.ERROR)
     address = address_of(read_config(project, []), None)
     async with await asyncmy.connect(**address, autocommit=True) as connection:
         for statement in _FILLING.format(size=size, teams=max(1, size // 50)).split(";\n"):

@@ -53,7 +53,7 @@ _VOLUNTEER_COLUMNS = """
 """
 _CONSENTS = """
     SELECT userid, shortname, consent_flag, consent_time FROM consent
-    JOIN consent_type ON consent_type.id = consent_type_id
+    STRAIGHT_JOIN consent_type ON consent_type.id = consent_type_id
     WHERE userid {page} ORDER BY consent_time, consent.id
 """
 _ASKS_BEFORE_EXPORT = (

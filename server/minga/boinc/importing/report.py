@@ -14,7 +14,7 @@ IS_UNFINISHED = """(
     OR workunit.batch IN (SELECT id FROM batch WHERE state < 4)
 )"""
 """BOINC has more to do for such a job, or keeps its outputs for someone."""
-OWNED_HOSTS = "host JOIN user ON user.id = host.userid"
+OWNED_HOSTS = "host STRAIGHT_JOIN user ON user.id = host.userid"
 """Any other was merged into another, or its account is gone."""
 
 
