@@ -23,7 +23,7 @@ from serving import LOAD_CPU, Served, pinned, serving, wait_for_quiet
 from sqlalchemy import text
 
 from minga.db.engine import open_engine
-from minga.settings import ProjectFolder
+from minga.project_folder import ProjectFolder
 
 TARGET_RATIO = {1: 2.5, 4: 3.0, 20: 3.0}
 MAX_WEB_MB = 200

@@ -15,8 +15,9 @@ from fleet_load import core_busy_seconds
 
 from minga import Project
 from minga.actions.init import NewProject, create_project
+from minga.project_folder import ProjectFolder
 from minga.sdk.transport import patiently
-from minga.settings import Limits, ProjectFolder
+from minga.settings import Limits
 
 SERVER_CPU, LOAD_CPU = 0, 1
 

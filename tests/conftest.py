@@ -15,7 +15,8 @@ from minga.db.cluster import ROLE, Cluster, socket_folder
 from minga.db.engine import open_engine
 from minga.db.migrate import migrate
 from minga.logs import configure_logs
-from minga.settings import ProjectFolder, Settings
+from minga.project_folder import ProjectFolder
+from minga.settings import Settings
 
 pytest.register_assert_rewrite("tests.support")
 

@@ -11,7 +11,7 @@ from alembic import command
 from minga.db.engine import is_outage
 from minga.db.migrate import alembic_config
 from minga.db.tables import metadata
-from minga.settings import ProjectFolder
+from minga.project_folder import ProjectFolder
 from tests.support.processes import Commands, free_port
 from tests.support.server import eventually
 

@@ -14,8 +14,8 @@ import pytest
 
 from minga import MingaError, Project
 from minga.errors import UnavailableError
+from minga.project_folder import ProjectFolder
 from minga.sdk.transport import patiently
-from minga.settings import ProjectFolder
 from minga.simulation.client import SimulatedClient, create_account
 from minga.simulation.messages import Finished, Machine
 from tests.support.processes import NO_LIMITS, Commands, free_port, workers

@@ -9,7 +9,7 @@ from lxml import etree
 
 from minga import MingaError, Project
 from minga.boinc.importing.run import Wishes, import_project
-from minga.settings import ProjectFolder
+from minga.project_folder import ProjectFolder
 from minga.simulation.client import SimulatedClient
 from minga.simulation.messages import File, Finished, Machine, Task, write_upload
 from tests.support.browsing import Visitor, call

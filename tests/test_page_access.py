@@ -36,6 +36,7 @@ RULES = {
     r"/admin.*": ADMIN,
     r"/api/(files.*|staged.*|apps/{app}/jobs)|POST /api/outputs": STAFF,
     r"GET /api/(apps/.*|versions|batches|tokens)": STAFF,
+    r"/api/batch/id": ALICE,
     r"/api/(status|jobs?|results|reopened|failures|outputs/.*|(why|settings)/(job|batch))": ALICE,
     r"/api/(paused|cancel|retry|retire|trickles|tokens/.*)": ALICE,
     r"/api/reports/(usage|efficiency|memory|estimates)": ALICE,

@@ -2,9 +2,12 @@
 
 import atexit
 import gc
+import os
 
 
 def main() -> None:
+    # Looking for them reads every installed package's metadata.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Imports make no garbage, and none needs collecting on the way out.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

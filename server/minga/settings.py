@@ -1,8 +1,6 @@
-"""A project's folder and its `minga.toml`."""
+"""What `minga.toml` may say."""
 
-import os
 import re
-import tomllib
 from functools import cached_property
 from ipaddress import ip_address
 from pathlib import Path
@@ -30,7 +28,6 @@ from pydantic_settings import (
 from minga.errors import MingaError, describe
 from minga.units import DAY, GB, MB, MINUTE, parse_duration, parse_size
 
-SETTINGS_FILE = "minga.toml"
 BEHIND_PROXY = ("127.0.0.1", 8000)
 
 
@@ -192,13 +189,6 @@ def _is_loopback(host: str) -> bool:
         return False
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise MingaError(f"{path} is not valid TOML in UTF-8: {error}") from None
-
-
 def make_settings(values: dict[str, Any], source: str) -> Settings:
     try:
         return Settings(**values)
@@ -206,31 +196,3 @@ def make_settings(values: dict[str, Any], source: str) -> Settings:
         raise MingaError(f"{source}: {describe(error.errors())}") from None
     except SettingsError as error:
         raise MingaError(f"{error}; write lists in the environment as JSON") from None
-
-
-class ProjectFolder:
-    """Where each part of a project lives."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root = root.absolute()
-        self.settings_file = root / SETTINGS_FILE
-        self.keys = root / "keys"
-        self.signing_key = self.keys / "code_signing.pem"
-        self.admin_token = self.keys / "admin.token"
-        self.database = root / "database"
-        self.files = root / "files"
-
-    @classmethod
-    def find(cls) -> ProjectFolder:
-        named = os.environ.get("MINGA_PROJECT")
-        for root in [Path(named)] if named else [Path.cwd(), *Path.cwd().parents]:
-            if (root / SETTINGS_FILE).is_file():
-                return cls(root)
-        raise MingaError(
-            f"no {SETTINGS_FILE} in {named or 'this folder or above it'}; go to a project's "
-            "folder, set MINGA_PROJECT to one, or make one with `minga init`"
-        )
-
-    @cached_property
-    def settings(self) -> Settings:
-        return make_settings(read_toml(self.settings_file), str(self.settings_file))

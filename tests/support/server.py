@@ -20,7 +20,8 @@ from minga.db.engine import open_engine
 from minga.db.identity import load_identity
 from minga.duties.loop import run_now
 from minga.files.stores import blob_store
-from minga.settings import Limits, ProjectFolder
+from minga.project_folder import ProjectFolder
+from minga.settings import Limits
 from minga.simulation.client import SimulatedClient, create_account
 from minga.simulation.messages import Finished, Machine
 from minga.web.app import server_config

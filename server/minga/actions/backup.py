@@ -22,7 +22,7 @@ from minga.db.tables import files
 from minga.errors import MingaError
 from minga.files.blobs import BlobStore
 from minga.files.stores import blob_store
-from minga.settings import ProjectFolder
+from minga.project_folder import ProjectFolder
 from minga.units import MB, Progress
 
 CONTENTS = "backup.json"

@@ -16,7 +16,8 @@ from minga.db.identity import create_identity, find_identity
 from minga.db.migrate import migrate
 from minga.errors import MingaError
 from minga.files.private import write_privately
-from minga.settings import Limits, ProjectFolder, make_settings
+from minga.project_folder import ProjectFolder
+from minga.settings import Limits, make_settings
 
 
 @dataclass(frozen=True)

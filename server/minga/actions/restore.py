@@ -24,7 +24,8 @@ from minga.errors import MingaError
 from minga.files.blobs import Arrival, BlobStore, blob_of
 from minga.files.private import write_privately
 from minga.files.stores import blob_store
-from minga.settings import SETTINGS_FILE, ProjectFolder, make_settings, read_toml
+from minga.project_folder import SETTINGS_FILE, ProjectFolder, read_toml
+from minga.settings import make_settings
 from minga.units import MB, Progress
 
 ATTEMPTS_SKIPPED = 100

@@ -22,8 +22,8 @@ from minga.apps.signing import SigningKey
 from minga.apps.version_xml import VERSION_FILE, lay_out_as_described
 from minga.errors import MingaError, describe
 from minga.files.blobs import blob_of
+from minga.project_folder import read_toml
 from minga.protocol.hand_written import Notes
-from minga.settings import read_toml
 
 MANIFEST_FILE = "app.toml"
 

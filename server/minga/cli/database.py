@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from minga.db.engine import DATABASE_ERRORS, Engine, brief, database_running, open_engine
 from minga.errors import MingaError
-from minga.settings import ProjectFolder
+from minga.project_folder import ProjectFolder
 
 
 @contextmanager

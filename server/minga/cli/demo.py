@@ -11,11 +11,11 @@ from minga.actions.init import create_project
 from minga.bundle import EXAMPLES
 from minga.cli.roles import Role
 from minga.cli.supervisor import WATCH_INTERVAL, serving, stop_on_signals
+from minga.project_folder import ProjectFolder
 from minga.sdk.batch import Batch
 from minga.sdk.progress import progress_display
 from minga.sdk.project import Project
 from minga.sdk.tables import jobs_in_table
-from minga.settings import ProjectFolder
 from minga.simulation.volunteer import volunteer
 
 APP = "prime-gaps"

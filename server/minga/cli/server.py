@@ -54,7 +54,7 @@ def up(
     """Migrate the database and serve, until Ctrl-C."""
     from minga.cli.supervisor import WATCH_INTERVAL, serving, stop_on_signals
     from minga.logs import configure_logs, log
-    from minga.settings import ProjectFolder
+    from minga.project_folder import ProjectFolder
 
     folder, stop = ProjectFolder.find(), stop_on_signals()
     configure_logs(folder.settings.log_format)
@@ -77,7 +77,7 @@ def run(
     from minga.duties.catalogue import DUTIES
     from minga.duties.loop import run_now
     from minga.logs import configure_logs
-    from minga.settings import ProjectFolder
+    from minga.project_folder import ProjectFolder
 
     for duty in set(duties) - DUTIES.keys():
         raise MingaError(f"there is no duty {duty!r}; {suggest(duty, DUTIES)}")
@@ -101,7 +101,7 @@ def check(as_json: Json = False) -> None:
     from minga.actions.check import check as audit
     from minga.cli.database import with_database
     from minga.files.stores import blob_store
-    from minga.settings import ProjectFolder
+    from minga.project_folder import ProjectFolder
 
     folder = ProjectFolder.find()
     findings = with_database(folder, lambda engine: audit(engine, blob_store(folder)))

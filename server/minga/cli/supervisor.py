@@ -18,7 +18,7 @@ from minga.db.identity import Identity, load_identity
 from minga.db.migrate import migrate
 from minga.errors import MingaError
 from minga.logs import log
-from minga.settings import ProjectFolder
+from minga.project_folder import ProjectFolder
 
 WATCH_INTERVAL = 1.0
 KILL_AFTER = 15.0
@@ -94,6 +94,10 @@ def serving(folder: ProjectFolder, role: Role, workers: int) -> Iterator[Callabl
         works: list[Work] = []
         if role is not Role.DUTIES:
             listener = stack.enter_context(_listen(*folder.settings.listen_address))
+            # The folder may be read-only, or on a full disk.
+            with suppress(OSError):
+                folder.address_file.write_text(folder.settings.local_url)
+                stack.callback(folder.address_file.unlink, missing_ok=True)
             works += [partial(serve_web, folder.root, listener, identity)] * workers
         if role is not Role.WEB:
             works += [partial(run_duties, folder.root, identity)] * (

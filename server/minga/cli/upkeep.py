@@ -21,7 +21,7 @@ def backup(
     from minga.actions.backup import back_up
     from minga.cli.database import with_database
     from minga.cli.progress import stages
-    from minga.settings import ProjectFolder
+    from minga.project_folder import ProjectFolder
 
     folder = ProjectFolder.find()
     with stages() as progress:
@@ -73,7 +73,7 @@ def doctor(as_json: Json = False) -> None:
     """Check the URL, keys, disk, files, database and duties. Exits with 0 when all is well."""
     from minga.cli.database import with_database
     from minga.duties.doctor import examine
-    from minga.settings import ProjectFolder
+    from minga.project_folder import ProjectFolder
 
     folder = ProjectFolder.find()
     checks = with_database(folder, lambda engine: examine(folder, engine))

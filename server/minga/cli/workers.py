@@ -17,7 +17,7 @@ import uvloop
 from minga.db.engine import open_engine
 from minga.db.identity import Identity
 from minga.logs import configure_logs
-from minga.settings import ProjectFolder
+from minga.project_folder import ProjectFolder
 
 BACKLOG = 8192
 """Connections that wait to be accepted."""

@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 
 from minga.db.cluster import ROLE, Cluster, socket_folder
 from minga.errors import MingaError, UnavailableError
-from minga.settings import ProjectFolder
+from minga.project_folder import ProjectFolder
 
 type Connection = AsyncConnection
 type Engine = AsyncEngine

@@ -16,7 +16,7 @@ from minga.db.tables import files, project
 from minga.duties.status import duty_views
 from minga.errors import MingaError
 from minga.files.stores import blob_store
-from minga.settings import ProjectFolder
+from minga.project_folder import ProjectFolder
 from minga.units import HOUR, show_duration, show_size
 
 _SAMPLE = 5

@@ -13,8 +13,8 @@ from minga.duties.runs import note_failure, note_run
 from minga.files.stores import blob_store
 from minga.hooks.process import HookProcesses
 from minga.logs import log
+from minga.project_folder import ProjectFolder
 from minga.results.hooked import Workplace
-from minga.settings import ProjectFolder
 
 RETRY_AFTER = 2.0
 NOTE_EVERY = 5.0

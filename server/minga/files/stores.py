@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from minga.files.blobs import Arrival, BlobStore
-from minga.settings import ProjectFolder
+from minga.project_folder import ProjectFolder
 from minga.units import MINUTE
 
 if TYPE_CHECKING:

@@ -90,7 +90,7 @@ class Project(Administration):
 
     def batch(self, name: str) -> Batch:
         """One that was submitted before, by any program."""
-        self.status(name)
+        self._api.call("GET", "batch/id", params={"batch": name})
         return Batch(self._api, name)
 
     def status(self, batch: str | None = None) -> Status:

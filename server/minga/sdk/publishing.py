@@ -10,9 +10,9 @@ from minga.apps.rotation import Signed, rotation
 from minga.apps.signing import SigningKey
 from minga.errors import MingaError
 from minga.files.private import write_privately
+from minga.project_folder import ProjectFolder
 from minga.sdk.transport import Transport
 from minga.sdk.uploads import Uploader
-from minga.settings import ProjectFolder
 
 
 def key_path(given: str | Path | None) -> Path:

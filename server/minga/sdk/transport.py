@@ -11,6 +11,7 @@ from urllib.parse import quote
 import orjson
 
 from minga.errors import ForbiddenError, MingaError, NotFoundError, UnavailableError
+from minga.project_folder import ProjectFolder, read_toml
 
 # httpx does without its own command, and without the three libraries that this loads.
 sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
@@ -22,8 +23,6 @@ PATIENCE_FOR_RESULTS = 3600.0
 
 
 def _of_the_folder(url: str | None, token: str | None) -> tuple[str, str]:
-    from minga.settings import ProjectFolder, read_toml
-
     try:
         folder = ProjectFolder.find()
     except MingaError as error:
@@ -33,7 +32,7 @@ def _of_the_folder(url: str | None, token: str | None) -> tuple[str, str]:
     # The folder's token goes only to the folder's own server.
     if url and url.lower().rstrip("/") + "/" != read_toml(folder.settings_file).get("url"):
         raise MingaError(f"set MINGA_TOKEN to a token of {url}")
-    return folder.settings.local_url, token or folder.admin_token.read_text()
+    return folder.local_url(), token or folder.admin_token.read_text()
 
 
 class Transport:

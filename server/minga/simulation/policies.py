@@ -9,7 +9,8 @@ from pydantic import ValidationError
 from minga.apps.folder import MANIFEST_FILE
 from minga.apps.manifest import Manifest
 from minga.errors import MingaError, describe, suggest
-from minga.settings import Limits, read_toml
+from minga.project_folder import read_toml
+from minga.settings import Limits
 from minga.simulation.experiment import Outcome, run_batch
 from minga.simulation.fleet import Conditions, Fleet
 from minga.simulation.virtual import VirtualProject

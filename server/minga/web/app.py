@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from minga.db.identity import Identity, load_identity
-from minga.settings import ProjectFolder
+from minga.project_folder import ProjectFolder
 from minga.web import api, boinc, console, errors, site
 from minga.web.aliases import Aliases
 from minga.web.closing import closing_for_clients

@@ -17,8 +17,9 @@ from minga.dispatch.scheduler import Scheduler
 from minga.files.blobs import BlobStore
 from minga.files.links import Links
 from minga.files.stores import blob_store
+from minga.project_folder import ProjectFolder
 from minga.results.uploads import Uploads
-from minga.settings import ProjectFolder, Settings
+from minga.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -33,9 +33,10 @@ from minga.errors import MingaError
 from minga.files.deletion import is_referred_to
 from minga.files.private import write_privately
 from minga.files.stores import blob_store
+from minga.project_folder import ProjectFolder, read_toml
 from minga.protocol.hand_written import Notes
 from minga.protocol.names import TASK_NAME
-from minga.settings import ProjectFolder, make_settings, read_toml
+from minga.settings import make_settings
 from minga.units import Progress
 
 _IS_SERVING = text("""

@@ -101,6 +101,13 @@ async def get_status(project: Project, who: Reader, batch: Label | None = None) 
         return await status.status(connection, batch_id, who.only_own, datetime.now(UTC))
 
 
+@router.get("/batch/id")
+async def get_batch_id(project: Project, who: Reader, batch: Label) -> int:
+    """The quick way to ask whether there is such a batch."""
+    async with project.engine.connect() as connection:
+        return int((await find_batch(connection, batch, who.only_own)).id)
+
+
 @router.get("/batches")
 async def get_batches(
     project: Project, who: Reader, after: AfterId = 0, limit: Limit = 1000
