@@ -13,6 +13,7 @@ import pytest
 from minga import MingaError, Project
 from minga.jobs.forecast import forecast, window
 from minga.jobs.views import JobCounts
+from minga.results import cancel
 from minga.sdk import progress
 from minga.simulation.messages import Finished
 from minga.simulation.volunteer import run_task
@@ -179,3 +180,24 @@ def test_a_huge_batch_is_counted_from_the_other_side_with_the_same_figures(serve
 
     monkeypatch.setattr("minga.jobs.status.HUGE", 0)
     assert (server.counts("b"), server.counts("other")) == usual
+
+
+@pytest.mark.parametrize("is_listed_first", [False, True])
+def test_a_large_batch_is_cancelled_before_its_rows_are_rewritten(
+    server, monkeypatch, is_listed_first
+):
+    monkeypatch.setattr(cancel, "AT_ONCE", 5)
+    batch, client = server.submit(2500), server.client()
+    [task] = client.call(cpu=1).tasks
+    assert (batch.cancel(), batch.cancel()) == (2500, 0)
+    assert server.sql("SELECT count(*) FROM jobs WHERE state = 'open'") == [(2499,)]
+    assert server.counts() == {"cancelled": 2500}
+    assert server.project.job("job7").state == "cancelled"
+    assert {job.state for job in batch.jobs()} == {"cancelled"}
+    reply = client.call(cpu=1)
+    assert (reply["result_abort/name"], reply.tasks) == (task.name, [])
+    assert server.violations() == {}
+    if not is_listed_first:
+        assert server.run("purge") == [2499]
+    assert [job.rank for job in batch.ended()] == list(range(1, 2501))
+    assert server.run("purge") == [0]

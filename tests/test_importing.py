@@ -282,6 +282,10 @@ def test_each_kind_of_job_arrives_in_its_state(moving, tmp_path):
     assert "aimed" in {task.workunit[:5] for task in late.call(cpu=2).tasks}
     moving.settle()
     assert float(late.call()["user_total_credit"]) == 1012.5
+    for batch in moving.project.status().batches:
+        moving.project.batch(batch.name).retry()
+    moving.settle()
+    assert moving.project.job("starved").state == "waiting"
 
 
 def test_results_wait_for_a_validator_that_stays_behind(moving):

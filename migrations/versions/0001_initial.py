@@ -93,6 +93,16 @@ def upgrade() -> None:
         comment="Their rows in files are gone, and they may still be in the blob store",
     )
     op.create_table(
+        "dropped_jobs",
+        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), nullable=False),
+        sa.Column("batch_id", sa.Integer(), nullable=False),
+        sa.Column("job_ids", postgresql.ARRAY(sa.BigInteger()), nullable=False),
+        sa.Column("dropped_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="dropped_jobs_pkey"),
+        comment="Cancelled before they started, and counted so. Their rows in jobs still say open",
+    )
+    op.create_index("dropped_jobs_by_batch", "dropped_jobs", ["batch_id"])
+    op.create_table(
         "duty_runs",
         sa.Column("name", sa.Text(), autoincrement=False, nullable=False),
         sa.Column(

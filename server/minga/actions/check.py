@@ -40,7 +40,7 @@ _INVARIANTS = {
     "every open job is queued, running or about to be reviewed": f"""
         SELECT 'job ' || id FROM (
             SELECT id FROM jobs WHERE state = 'open'
-            EXCEPT SELECT job_id FROM queue
+            EXCEPT SELECT job_id FROM queue EXCEPT SELECT unnest(job_ids) FROM dropped_jobs
             EXCEPT SELECT job_id FROM tasks WHERE state = 'running'
             EXCEPT ({_AWAITED})
         ) stranded
@@ -111,7 +111,10 @@ _INVARIANTS = {
     "batches count their jobs rightly": """
         SELECT 'batch ' || batches.name FROM batches LEFT JOIN jobs ON batch_id = batches.id
         GROUP BY batches.id HAVING (total - purged, total - done - failed - cancelled) <> (
-            count(jobs.id), count(*) FILTER (WHERE state = 'open')
+            count(jobs.id), count(*) FILTER (WHERE state = 'open') - (
+                SELECT COALESCE(sum(cardinality(job_ids)), 0) FROM dropped_jobs
+                WHERE batch_id = batches.id
+            )
         ) OR count(*) FILTER (WHERE state = 'done') NOT BETWEEN done - purged AND done
             OR count(*) FILTER (WHERE state = 'failed') NOT BETWEEN failed - purged AND failed
             OR count(end_rank) <> count(DISTINCT end_rank) OR max(end_rank) > last_rank

@@ -119,7 +119,9 @@ async def describe_job(connection: Connection, job: Row[Any]) -> JobView:
         for task in rows
     ]
     state = job.state
-    if state == JobState.OPEN:
+    if state == JobState.OPEN and not (job.is_queued or views):
+        state = JobState.CANCELLED
+    elif state == JobState.OPEN:
         is_running = not job.is_queued or any(task.state == TaskState.RUNNING for task in views)
         state = "running" if is_running else "waiting"
     accepted = job.accepted_attempt

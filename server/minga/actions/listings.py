@@ -33,7 +33,7 @@ _USAGE = text("""
     SELECT id, name, command_line AS args, failure, ended_at, usage.*,
         CASE WHEN state <> 'open' THEN CAST(state AS text)
             WHEN NOT is_out AND EXISTS (SELECT FROM queue WHERE job_id = job.id) THEN 'waiting'
-            ELSE 'running'
+            WHEN tasks = 0 THEN 'cancelled' ELSE 'running'
         END AS state
     FROM (
         SELECT * FROM jobs WHERE batch_id = :batch_id AND id > :after ORDER BY id LIMIT :limit

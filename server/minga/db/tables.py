@@ -553,6 +553,17 @@ queue = Table(
     comment="Open jobs that need more tasks",
 )
 
+dropped_jobs = Table(
+    "dropped_jobs",
+    metadata,
+    _id(BigInteger),
+    _required("batch_id", Integer),
+    _required("job_ids", ARRAY(BigInteger)),
+    _required("dropped_at", Moment),
+    Index("dropped_jobs_by_batch", "batch_id"),
+    comment="Cancelled before they started, and counted so. Their rows in jobs still say open",
+)
+
 # A foreign key to versions would have every web process lock the same few rows.
 tasks = Table(
     "tasks",

@@ -20,6 +20,7 @@ from minga.files.links import Links
 from minga.jobs.store import tidy_lanes
 from minga.results import retention
 from minga.results.brake import pause_failing_versions
+from minga.results.cancel import end_dropped
 from minga.results.deliveries import deliver_due
 from minga.results.generators import generate
 from minga.results.hooked import Workplace
@@ -56,9 +57,9 @@ async def _credit(place: Workplace, now: datetime) -> int:
 
 async def _purge(place: Workplace, now: datetime) -> int:
     limits = now, now + timedelta(seconds=place.settings.delete_after), PASS_SIZE
-    return await retention.purge(place.engine, *limits) + await retention.thin(
-        place.engine, *limits
-    )
+    ended = await end_dropped(place.engine)
+    purged = await retention.purge(place.engine, *limits)
+    return ended + purged + await retention.thin(place.engine, *limits)
 
 
 async def _files(place: Workplace, now: datetime) -> int:
@@ -99,7 +100,7 @@ DUTIES: dict[str, Duty] = {
     "deliver": Duty(deliver_due, "deliveries tried", 0.5, 1, _HOOK_PASSES),
     "generate": Duty(generate, "jobs made", 1, PASS_SIZE, _HOOK_PASSES),
     "deadlines": Duty(_deadlines, "tasks timed out", 5, PASS_SIZE),
-    "purge": Duty(_purge, "jobs purged or thinned", 5, PASS_SIZE),
+    "purge": Duty(_purge, "jobs ended, purged or thinned", 5, 1),
     "files": Duty(_files, "files looked at", 5, PASS_SIZE),
     "brake": Duty(
         lambda place, now: pause_failing_versions(place.engine, now), "versions paused", 2

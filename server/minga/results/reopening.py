@@ -37,8 +37,13 @@ _UNCOUNT = text("""
 _REOPEN = text("""
     WITH reopened AS (
         UPDATE jobs SET state = 'open', accepted_attempt = NULL, failure = NULL, end_rank = NULL,
-            ended_at = NULL, run_from = (SELECT max(attempt) + 1 FROM tasks WHERE job_id = jobs.id)
-        WHERE id = ANY(:ids) RETURNING id
+            ended_at = NULL,
+            run_from = (SELECT COALESCE(max(attempt) + 1, 0) FROM tasks WHERE job_id = jobs.id)
+        WHERE id = ANY(:ids) RETURNING id, batch_id, lane_id, run_from
+    ), never_sent AS (
+        INSERT INTO queue (job_id, position, lane_id, copies)
+        SELECT id, id, lane_id, (SELECT quorum FROM batches WHERE id = batch_id) FROM reopened
+        WHERE run_from = 0
     )
     INSERT INTO reviews (job_id, due_at) SELECT id, :now FROM reopened
 """)

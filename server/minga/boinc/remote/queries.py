@@ -39,7 +39,7 @@ _BATCHES = text("""
     ORDER BY batch.id
 """)
 _JOBS = text("""
-    SELECT id, name, state, accepted_attempt,
+    SELECT id, name, state, accepted_attempt, (SELECT true FROM queue WHERE job_id = id) AS waits,
         state = 'open' AND (SELECT true FROM tasks WHERE job_id = jobs.id LIMIT 1) AS has_started
     FROM jobs WHERE batch_id = :id AND COALESCE(ended_at > :since, true) ORDER BY id + 0
 """)
@@ -103,7 +103,7 @@ async def _jobs(call: Call, batch: Row[Any], since: float = 0) -> Sequence[Row[A
 
 def _status(job: Row[Any]) -> str:
     if job.state == JobState.OPEN:
-        return "in_progress" if job.has_started else "queued"
+        return "in_progress" if job.has_started else "queued" if job.waits else "error"
     return "done" if job.state == JobState.DONE else "error"
 
 

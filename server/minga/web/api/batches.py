@@ -34,7 +34,7 @@ from minga.jobs.views import (
 from minga.protocol.names import job_id_in
 from minga.protocol.reply import check_trickle
 from minga.results import trickles
-from minga.results.cancel import cancel_batch
+from minga.results.cancel import cancel_batch, end_dropped
 from minga.units import MB
 from minga.web.api.auth import Reader, Submitter
 from minga.web.parameters import MAX_STREAM_SIZE, After, AfterId, AnyName, Limit
@@ -133,6 +133,12 @@ async def get_results(
     """A batch's ended jobs, in the order that they ended. The cursor is `rank`."""
     async with project.engine.connect() as connection:
         found = await find_batch(connection, batch, who.only_own)
+        page = await listings.ended_jobs(connection, found, after, limit)
+    if page or not found.is_cancelled:
+        return page
+    # An empty page must mean that no more has ended, even just after a large batch was cancelled.
+    await end_dropped(project.engine, found.id)
+    async with project.engine.connect() as connection:
         return await listings.ended_jobs(connection, found, after, limit)
 
 
