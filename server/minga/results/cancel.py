@@ -64,7 +64,8 @@ _DEQUEUE = text(f"""
 """)
 _END = text(f"""
     WITH batch AS (
-        UPDATE batches SET cancelled = cancelled + :count + :dropped, last_rank = last_rank + :count,
+        UPDATE batches SET cancelled = cancelled + :count + :dropped,
+            last_rank = last_rank + :count,
             is_cancelled = is_cancelled OR :is_whole
         WHERE id = :batch_id RETURNING last_rank - :count AS last_rank
     ), judged AS (
