@@ -320,12 +320,13 @@ def test_an_import_can_be_tried_and_repeated_until_the_project_is_used(moving):
     assert not minga.folder.exists()
     with pytest.raises(MingaError, match="only read"):
         moving.move(target=old.root / "minga")
-    assert "or give --boinc-database" in minga.error(
+    assert "check --boinc-database" in minga.error(
         "import-boinc", old.root, "--boinc-database", old.database.replace(old.name, "none")
     )
 
     old.job("first")
     moving.move()
+    old.configure("sample_trivial_validator --app upper")
     old.user("bob")
     old.sql("DELETE FROM workunit")
     assert moving.move(email="Ann@example.org").password is None
@@ -334,6 +335,11 @@ def test_an_import_can_be_tried_and_repeated_until_the_project_is_used(moving):
         ("bob", False),
     ]
     assert not moving.sql("SELECT 1 FROM jobs")
+    settings = minga.folder / "apps/upper/app.toml"
+    assert "trivial" in settings.read_text()
+    settings.write_text(edited := f"# Mine\n{settings.read_text()}")
+    moving.move()
+    assert settings.read_text() == edited and moving.says("has your edits")
 
     old.sql("ALTER TABLE host DROP COLUMN p_fpops")
     with pytest.raises(MingaError, match="p_fpops"):

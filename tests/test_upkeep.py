@@ -29,7 +29,7 @@ def test_hosts_that_are_ahead_of_a_backup_carry_on(tmp_path, new_database):
     project = Project(url, (old.folder / "keys/admin.token").read_text())
     with old.up():
         patiently(project.status)
-        project.add_app(write_app(tmp_path / "app"), old.folder / "keys/code_signing.pem")
+        project.add_app(write_app(old.folder / "apps/upper"), old.folder / "keys/code_signing.pem")
         project.submit("upper", [{"in": LARGE}, {"in": b"\\\n\t"}, {"in": b""}], "b")
         ann, bob = (
             SimulatedClient(url, create_account(url, n, f"{n}@a.org"), Machine()) for n in "ab"
@@ -64,6 +64,7 @@ def test_hosts_that_are_ahead_of_a_backup_carry_on(tmp_path, new_database):
                 finish(client)
                 sent |= {task.name for task in client.call(1e6, cpu=2).tasks}
         assert len(sent) == 7 and sent.isdisjoint(lost)
+        assert "1.00" in new("app", "add", new.folder / "apps/upper")
         new("check")
 
 

@@ -1,7 +1,7 @@
 """Writes a whole project to one file, as of one moment, while it serves.
 
 The file is a tar archive in Zstandard. Its members come in this order: `backup.json`, the
-settings and keys under `folder/`, rows in COPY's text format under `tables/`, and `blobs/`.
+settings, keys and apps under `folder/`, rows in COPY's text format under `tables/`, and `blobs/`.
 """
 
 import asyncio
@@ -65,7 +65,8 @@ class _Archive:
         file: BinaryIO
         with BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
             member = tarfile.TarInfo(name)
-            member.size, member.mode = file.seek(0, os.SEEK_END), 0o600
+            member.size = file.seek(0, os.SEEK_END)
+            member.mode = content.stat().st_mode & 0o700 if isinstance(content, Path) else 0o600
             file.seek(0)
             await asyncio.to_thread(self._archive.addfile, member, file)
 
@@ -74,6 +75,8 @@ async def back_up(folder: ProjectFolder, engine: Engine, path: Path, progress: P
     """The file appears only once it is whole."""
     if path.exists():
         raise MingaError(f"{path} exists already; choose another name")
+    if not path.parent.is_dir():
+        raise MingaError(f"there is no folder {path.parent}")
     unfinished = path.with_name(f"{path.name}.{os.getpid()}.part")
     unfinished.touch(mode=0o600)
     checked: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
@@ -110,7 +113,7 @@ async def _write(
             sequences=dict((await connection.execute(_SEQUENCES)).all()),
         )
         await archive.add(CONTENTS, contents.model_dump_json().encode())
-        own = (folder.settings_file, *folder.keys.glob("*"))
+        own = (folder.settings_file, *folder.keys.glob("*"), *folder.root.glob("apps/**"))
         for path in filter(Path.is_file, own):
             await archive.add(f"folder/{path.relative_to(folder.root)}", path)
         for done, (table, columns) in enumerate(contents.columns.items()):

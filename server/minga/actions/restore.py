@@ -1,7 +1,6 @@
 """Makes a project from a backup, so that hosts which have gone on since do no harm."""
 
 import asyncio
-import re
 import shutil
 import tarfile
 import tomllib
@@ -35,10 +34,9 @@ _RESTORES_IN_A_ROUND = 90
 _IDS_SKIPPED = {"jobs_id_seq": 10**9, "hosts_id_seq": 10**6, "volunteers_id_seq": 10**6}
 """Hosts may hold ids that were given out after the backup."""
 _OF_ONE_MACHINE = ("database_url", "storage", "postgres_bin")
-_KEY = re.compile(r"folder/keys/(\w[\w.-]*)")
 _HAS_PROJECT = text("SELECT to_regclass('project') IS NOT NULL")
 
-Members = Iterator[tuple[str, IO[bytes]]]
+Members = Iterator[tuple[tarfile.TarInfo, IO[bytes]]]
 
 
 def _members(path: Path) -> Members:
@@ -46,7 +44,7 @@ def _members(path: Path) -> Members:
         with zstd.open(path) as packed:
             with tarfile.open(fileobj=packed, mode="r|", bufsize=MB, stream=True) as archive:  # type: ignore[call-overload]
                 while member := archive.next():
-                    yield member.name, archive.extractfile(member)
+                    yield member, archive.extractfile(member)
             # The checksum is at the very end.
             packed.read()
     except zstd.ZstdError, EOFError, tarfile.TarError:
@@ -78,8 +76,8 @@ def restore(path: Path, root: Path, database_url: str | None, progress: Progress
 
 
 def _next(members: Members, expected: str, path: Path) -> bytes:
-    name, file = next(members, ("", None))
-    if name != expected or not file:
+    member, file = next(members, (tarfile.TarInfo(), None))
+    if member.name != expected or not file:
         raise _damaged(path)
     return file.read()
 
@@ -124,9 +122,9 @@ async def _load_members(
 ) -> None:
     blobs, driver = blob_store(folder), await driver_of(connection)
     folder.keys.mkdir(mode=0o700, exist_ok=True)
-    keys, tables, files = {}, set(), 0
-    for name, file in members:
-        kind, _, subject = name.partition("/")
+    tables, files = set(), 0
+    for member, file in members:
+        kind, _, subject = member.name.partition("/")
         if kind == "tables":
             await driver.copy_to_table(
                 subject, columns=contents.columns[subject], source=memoryview(file.read())
@@ -136,10 +134,11 @@ async def _load_members(
         elif kind == "blobs":
             await _load_blob(blobs, subject, file)
             progress("files", files := files + 1, files)
-        elif key := _KEY.fullmatch(name):
-            keys[key[1]] = file.read().decode()
-    for name, content in keys.items():
-        write_privately(folder.keys / name, content)
+        elif subject.startswith(("keys/", "apps/")) and ".." not in subject.split("/"):
+            (path := folder.root / subject).parent.mkdir(parents=True, exist_ok=True)
+            path.touch(mode=member.mode & 0o700 | 0o600)
+            with path.open("wb") as copy:
+                shutil.copyfileobj(file, copy)
 
 
 async def _load_blob(blobs: BlobStore, sha256: str, file: IO[bytes]) -> None:

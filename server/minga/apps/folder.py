@@ -65,7 +65,8 @@ def _settings(folder: Path, notes: Notes) -> dict[str, Any]:
         return templates.under(own, found)
     if not path.is_file():
         fix = 'add one that says name = "myapp"' if folder.is_dir() else "check the path"
-        if app := next((p for p in folder.parents if (p / MANIFEST_FILE).is_file()), None):
+        apps = (p for p in real.parents if (p / MANIFEST_FILE).is_file() or p.parent.name == "apps")
+        if app := next(apps, None):
             fix = f"give the app's own folder, {app}"
         raise MingaError(f"{folder} is not a folder with an {MANIFEST_FILE}; {fix}")
     return own

@@ -73,8 +73,9 @@ def lay_out(folder: Path, paths: dict[str, Path], app: Manifest) -> Layout:
         return layout
     if not program.api_version and FINISH_FILE not in program.words:
         raise MingaError(
-            f"hosts of {platform} have no Python for Minga's launcher; put BOINC's wrapper for "
-            f"that platform beside {paths[name]}"
+            f"{paths[name]} shows no sign of BOINC's library, and hosts of {platform} have no "
+            "Python for Minga's launcher; put BOINC's wrapper for that platform beside it, or a "
+            "version.xml to send it as it is"
         )
     _check_no_folders(folder, app)
     if app.stdin or app.stdout or app.env:

@@ -67,9 +67,9 @@ def _print_report(report: Report) -> None:
     if not report.folder:
         print("\nNothing was written. Run it without --dry-run to move.")
         return
-    password = report.password or "the one that this account had in BOINC"
+    password = f"{report.password} (shown only now)" if report.password else "as it was in BOINC"
     print(
-        f"\nAdmin log-in for {report.url}admin (shown only now):\n"
+        f"\nAdmin log-in for {report.url}admin{', a new account' * bool(report.password)}:\n"
         f"  email:    {report.email}\n  password: {password}\n\n"
         f"With BOINC and its web server stopped, start Minga:\n  cd {report.folder} && minga up"
     )

@@ -68,6 +68,8 @@ def _addresses(folder: ProjectFolder) -> Iterator[Check]:
             )
         except httpx.HTTPError as error:
             problems = [f"no answer from {url} ({error}); {fix}"]
+        if subject == "server" and not problems and not folder.address_file.exists():
+            problems.append(f"{url} is served from another folder; stop that, and {fix} here")
         if subject == "URL" and url.startswith("https") and not settings.trusted_proxies:
             problems.append("set trusted_proxies, or all hosts seem to share the proxy's address")
         yield _verdict(subject, problems, f"{url} answers")

@@ -144,7 +144,8 @@ class WorkCreator:
         app, number = self._app.name, int(self._flags.number("batch") or 0)
         if not 0 < number < 2**31:
             return f"{app}-{number or f'{datetime.now(UTC):%F}'}"
-        for found in self._api.call("GET", "batches", params={"after": number - 1, "limit": 1}):
+        listed = self._api.call("GET", "batches", params={"after": number - 1, "limit": 1})
+        for found in (batch for batch in listed if not batch["is_retired"]):
             if (found["id"], found["app"]) == (number, app) and not found["name"].startswith(
                 f"{app}-"
             ):

@@ -1,6 +1,7 @@
 """Runs an import: first all that only reads, then one transaction that writes."""
 
 import asyncio
+import filecmp
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,6 +12,7 @@ from sqlalchemy import func, text, update
 
 from minga.accounts.volunteers import clean_email
 from minga.actions.init import appoint_first_admin, create_project
+from minga.apps.folder import MANIFEST_FILE
 from minga.apps.plan_classes.spec import PlanClassSpec
 from minga.boinc.importing import people
 from minga.boinc.importing.app_settings import OldApp, read_apps
@@ -212,5 +214,14 @@ def _write_folder(survey: _Survey, folder: ProjectFolder) -> None:
     else:
         folder.signing_key.unlink(missing_ok=True)
     for app in survey.apps.values():
-        if not (place := folder.root / "apps" / app.manifest.name).exists():
+        place = folder.root / "apps" / app.manifest.name
+        settings, as_imported = place / MANIFEST_FILE, place / ".as_imported"
+        if settings.exists() and not (
+            as_imported.exists() and filecmp.cmp(settings, as_imported, False)
+        ):
+            survey.report.notes.append(
+                f"{settings} has your edits; they hold after `minga app add`"
+            )
+        else:
             write_app_folder(app, place)
+            settings.copy(as_imported)

@@ -97,6 +97,7 @@ async def open_source(config: Config, url: str | None) -> AsyncIterator[Source]:
             yield source
     except asyncmy.errors.MySQLError as error:
         fix = "check db_host and the like in config.xml, or give --boinc-database"
+        fix = "check --boinc-database" if url else fix
         if error.args[0] in _NO_SUCH_COLUMN_OR_TABLE:
             fix = "it must be as BOINC's server 1.0 or later leaves it, so run its upgrade first"
         raise MingaError(f"cannot read BOINC's database ({error.args[-1]}); {fix}") from None
