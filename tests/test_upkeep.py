@@ -64,7 +64,7 @@ def test_hosts_that_are_ahead_of_a_backup_carry_on(tmp_path, new_database):
                 finish(client)
                 sent |= {task.name for task in client.call(1e6, cpu=2).tasks}
         assert len(sent) == 7 and sent.isdisjoint(lost)
-        assert "1.00" in new("app", "add", new.folder / "apps/upper")
+        assert "1 version unchanged" in new("app", "add", new.folder / "apps/upper")
         new("check")
 
 
