@@ -1,5 +1,6 @@
 """Backups, maintenance, restarts, overload and the doctor."""
 
+import asyncio
 import json
 import signal
 import socket
@@ -49,7 +50,16 @@ def test_hosts_that_are_ahead_of_a_backup_carry_on(tmp_path, new_database):
         (tmp_path / "damaged").write_bytes(damaged)
         assert "damaged" in new.error("restore", tmp_path / "damaged", new.folder, *database)
     new("restore", backup, new.folder, *database)
-    assert "holds a project already" in new.error("restore", backup, old.folder)
+    for taken in (old.folder, new.folder):
+        error = new.error("restore", backup, taken, "--database-url", new_database())
+        assert f"{taken} holds a project already" in error
+    for variable, cause in {
+        "MINGA_LOG_FORMAT": "the database holds a project already",
+        "MINGA_DATABASE_URL": "MINGA_DATABASE_URL would override",
+        "MINGA_STORAGE__ACCESS_KEY": "the old project's bucket",
+    }.items():
+        third = Commands(tmp_path / "third", **{variable: "text"})
+        assert cause in third.error("restore", backup, third.folder, *database)
     with new.up():
         patiently(project.status)
         project.submit("upper", [{"in": b"new"}], "b")
@@ -93,12 +103,19 @@ def test_a_restart_drops_no_call_and_the_doctor_finds_faults(tmp_path, new_datab
             stop.set()
         calling.result()
         assert len(workers(up)) == 2 and set(workers(up)).isdisjoint(before)
+        serving, needed = workers(up), minga.folder / "files/blobs"
+        needed.rmdir()
+        needed.touch()
+        assert all(json.loads(line)["level"] == "info" for line in log.read_text().splitlines())
+        up.send_signal(signal.SIGUSR1)
+        eventually(lambda: "the old ones go on" in log.read_text(), 60)
+        assert workers(up) == serving
+        needed.unlink()
         # The tests' cluster runs without fsync.
         assert faults() == {"database"}
         minga("maintenance", "on")
     (minga.folder / "keys/code_signing.pem").write_text("lost")
     assert faults() >= {"server", "URL", "keys", "maintenance"}
-    assert all(json.loads(line)["level"] == "info" for line in log.read_text().splitlines())
 
 
 def test_maintenance_sends_hosts_away_and_holds_deadlines(server):
@@ -112,7 +129,15 @@ def test_maintenance_sends_hosts_away_and_holds_deadlines(server):
     server.age_tasks(4 * 86400)
     server.sql("UPDATE project SET maintenance_since = maintenance_since - interval '4 days'")
     assert server.run("deadlines") == [0]
-    server.project.set_maintenance(None)
+
+    async def end_it_during_an_upload(engine):
+        async with engine.begin() as connection:
+            await connection.exec_driver_sql("SELECT FROM tasks FOR SHARE")
+            ending = asyncio.create_task(asyncio.to_thread(server.project.set_maintenance, None))
+            await asyncio.wait([ending], timeout=0.3)
+        await ending
+
+    server.with_engine(end_it_during_an_upload)
     assert server.run("deadlines") == [0]
     assert len(client.call().acknowledged) == 1
 

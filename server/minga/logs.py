@@ -19,9 +19,11 @@ def configure_logs(log_format: str = "text") -> None:
         if log_format == "json"
         else [processors.TimeStamper("%Y-%m-%d %H:%M:%S"), as_text]
     )
+    # Unlike print, a handler raises nothing when the log's disk is full.
+    sink = logging.Logger("minga")
+    sink.addHandler(logging.StreamHandler(sys.stderr))
     structlog.configure(
-        processors=[processors.add_log_level, *steps],
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+        processors=[processors.add_log_level, *steps], logger_factory=lambda *_: sink
     )
     logging.basicConfig(handlers=[_Forwarding()], level=logging.WARNING, force=True)
 

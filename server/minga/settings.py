@@ -1,6 +1,8 @@
 """What `minga.toml` may say."""
 
+import os
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from ipaddress import ip_address
 from pathlib import Path
@@ -196,3 +198,10 @@ def make_settings(values: dict[str, Any], source: str) -> Settings:
         raise MingaError(f"{source}: {describe(error.errors())}") from None
     except SettingsError as error:
         raise MingaError(f"{error}; write lists in the environment as JSON") from None
+
+
+def refuse_overrides(given: Mapping[str, str]) -> None:
+    """The environment would win, in silence, over what was typed for a new project."""
+    for key in given.keys() & {"url", "database_url"}:
+        if os.environ.get(variable := f"MINGA_{key.upper()}", "") not in ("", given[key]):
+            raise MingaError(f"{variable} would override the {key} that you gave; unset it")

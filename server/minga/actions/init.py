@@ -17,7 +17,7 @@ from minga.db.migrate import migrate
 from minga.errors import MingaError
 from minga.files.private import write_privately
 from minga.project_folder import ProjectFolder
-from minga.settings import Limits, make_settings
+from minga.settings import Limits, make_settings, refuse_overrides
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,7 @@ def create_project(root: Path, given: dict[str, str], email: str) -> NewProject:
     if folder.settings_file.exists():
         raise MingaError(f"{root} holds a project already; start it with `minga up`")
     folder.settings = settings = make_settings(dict(given), "the settings")
-    for key in given.keys() & {"url", "database_url"}:
-        if os.environ.get(variable := f"MINGA_{key.upper()}", given[key]) not in ("", given[key]):
-            raise MingaError(f"{variable} would override the {key} that you gave; unset it")
+    refuse_overrides(given)
     email = volunteers.clean_email(email)
 
     folder.root.mkdir(parents=True, exist_ok=True)

@@ -10,9 +10,9 @@ from minga.db.tables import project
 
 _EXTEND = text("""
     UPDATE tasks SET deadline_at = deadline_at + (CAST(:now AS timestamptz) - :since)
-    WHERE ctid = ANY(ARRAY(
-        SELECT ctid FROM tasks WHERE state = 'running' FOR NO KEY UPDATE SKIP LOCKED
-    ))
+    WHERE (job_id, attempt) IN (
+        SELECT job_id, attempt FROM tasks WHERE state = 'running' ORDER BY 1, 2 FOR NO KEY UPDATE
+    )
 """)
 
 

@@ -1,6 +1,7 @@
 """Makes a project from a backup, so that hosts which have gone on since do no harm."""
 
 import asyncio
+import os
 import shutil
 import tarfile
 import tomllib
@@ -17,14 +18,14 @@ from sqlalchemy import text, update
 from minga.actions.backup import CONTENTS, Contents
 from minga.db.engine import Connection, database_running, driver_of, open_engine, private_cluster
 from minga.db.loading import checked_afterwards
-from minga.db.migrate import migrate
+from minga.db.migrate import migrate_within
 from minga.db.tables import project
 from minga.errors import MingaError
 from minga.files.blobs import Arrival, BlobStore, blob_of
 from minga.files.private import write_privately
 from minga.files.stores import blob_store
 from minga.project_folder import SETTINGS_FILE, ProjectFolder, read_toml
-from minga.settings import make_settings
+from minga.settings import make_settings, refuse_overrides
 from minga.units import MB, Progress
 
 ATTEMPTS_SKIPPED = 100
@@ -34,6 +35,8 @@ _RESTORES_IN_A_ROUND = 90
 _IDS_SKIPPED = {"jobs_id_seq": 10**9, "hosts_id_seq": 10**6, "volunteers_id_seq": 10**6}
 """Hosts may hold ids that were given out after the backup."""
 _OF_ONE_MACHINE = ("database_url", "storage", "postgres_bin")
+_UNFINISHED = "restore.unfinished"
+"""Marks a folder whose keys are those of a try that failed."""
 _HAS_PROJECT = text("SELECT to_regclass('project') IS NOT NULL")
 
 Members = Iterator[tuple[tarfile.TarInfo, IO[bytes]]]
@@ -58,6 +61,9 @@ def _damaged(path: Path) -> MingaError:
 def restore(path: Path, root: Path, database_url: str | None, progress: Progress) -> datetime:
     """Return when the backup was taken. A try that fails can be repeated."""
     folder, members = ProjectFolder(root), _members(path)
+    unfinished = folder.root / _UNFINISHED
+    if not unfinished.exists() and any(folder.root.glob("keys/*")):
+        raise MingaError(f"{root} holds a project already; use a new folder")
     try:
         contents = Contents.model_validate_json(_next(members, CONTENTS, path))
         if contents.format != 1:
@@ -68,10 +74,10 @@ def restore(path: Path, root: Path, database_url: str | None, progress: Progress
         if cluster := private_cluster(folder):
             cluster.create()
         with database_running(folder):
-            asyncio.run(_load(folder, contents, members, progress))
+            asyncio.run(_load(folder, settings, contents, members, progress))
     except ValidationError, zstd.ZstdError, EOFError, tarfile.TarError:
         raise _damaged(path) from None
-    write_privately(folder.settings_file, tomli_w.dumps(settings))
+    unfinished.unlink()
     return contents.taken_at
 
 
@@ -88,29 +94,43 @@ def _settings(
     """The old database and bucket may still be in use, so they are never taken over unasked."""
     settings = {key: value for key, value in saved.items() if key not in _OF_ONE_MACHINE}
     settings |= read_toml(folder.settings_file) if folder.settings_file.exists() else {}
-    settings |= {"database_url": database_url} if database_url else {}
+    if database_url:
+        refuse_overrides(given := {"database_url": database_url})
+        settings |= given
+    if "storage" not in settings and any(
+        value and name.upper().startswith("MINGA_STORAGE") for name, value in os.environ.items()
+    ):
+        raise MingaError(
+            "MINGA_STORAGE is set, perhaps for the old project's bucket; unset it, or put "
+            f"[storage] in {folder.settings_file}"
+        )
     folder.settings = make_settings(settings, "the settings")
     return settings
 
 
 async def _load(
-    folder: ProjectFolder, contents: Contents, members: Members, progress: Progress
+    folder: ProjectFolder,
+    settings: dict[str, Any],
+    contents: Contents,
+    members: Members,
+    progress: Progress,
 ) -> None:
-    async with open_engine(folder) as engine:
-        async with engine.begin() as connection:
-            if await connection.scalar(_HAS_PROJECT) and await connection.scalar(
-                text("SELECT true FROM project")
-            ):
-                raise MingaError(
-                    "the database holds a project already; use a new folder and an empty database"
-                )
-        await migrate(engine, contents.revision)
-        async with engine.begin() as connection:
-            async with checked_afterwards(connection, list(contents.columns)):
-                await _load_members(connection, folder, contents, members, progress)
-            await _skip_what_was_lost(connection, contents)
-            await connection.execute(text("ANALYZE"))
-        await migrate(engine)
+    """In one transaction, whose commit is the last step."""
+    async with open_engine(folder) as engine, engine.begin() as connection:
+        if await connection.scalar(_HAS_PROJECT) and await connection.scalar(
+            text("SELECT true FROM project")
+        ):
+            raise MingaError(
+                "the database holds a project already; use a new folder and an empty database"
+            )
+        (folder.root / _UNFINISHED).touch()
+        await migrate_within(connection, contents.revision)
+        async with checked_afterwards(connection, list(contents.columns)):
+            await _load_members(connection, folder, contents, members, progress)
+        await _skip_what_was_lost(connection, contents)
+        await migrate_within(connection)
+        await connection.execute(text("ANALYZE"))
+        write_privately(folder.settings_file, tomli_w.dumps(settings))
 
 
 async def _load_members(

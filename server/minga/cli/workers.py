@@ -57,13 +57,18 @@ def serve_web(root: Path, listener: socket.socket, identity: Identity, ready: Co
 
     from minga.web.app import server_config
 
+    class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().startup(sockets)
+            if self.started:
+                _say_ready(ready)
+
     folder = _prepare(root)
     config = server_config(folder, identity)
     config.backlog = BACKLOG
     config.load()
     _calm_the_collector()
-    _say_ready(ready)
-    uvicorn.Server(config).run([listener])
+    Server(config).run([listener])
 
 
 def run_duties(root: Path, identity: Identity, ready: Connection) -> None:

@@ -31,6 +31,8 @@ class Lock(IntEnum):
     EXPORT = 16
     ATTEMPTS = 17
     BACKUP = 18
+    BLOBS = 19
+    """Like FILES, for the blob store alone, which may be slow to answer."""
 
 
 _ACQUIRE = text("SELECT pg_advisory_xact_lock(:kind, :subject)")

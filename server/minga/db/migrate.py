@@ -8,7 +8,7 @@ from sqlalchemy import Connection as SyncConnection
 from sqlalchemy.exc import DBAPIError
 
 from minga.bundle import MIGRATIONS
-from minga.db.engine import Engine, brief, is_outage
+from minga.db.engine import Connection, Engine, brief, is_outage
 from minga.db.locks import Lock, acquire
 from minga.errors import MingaError
 
@@ -19,22 +19,26 @@ def alembic_config(connection: SyncConnection) -> Config:
     return config
 
 
-async def migrate(engine: Engine, revision: str = "head") -> None:
+async def migrate(engine: Engine) -> None:
     """All or nothing, and safe when several processes start at once."""
     async with engine.begin() as connection:
-        await acquire(connection, Lock.MIGRATION)
-        try:
-            await connection.run_sync(lambda sync: command.upgrade(alembic_config(sync), revision))
-        except CommandError as error:
-            raise MingaError(
-                f"the database was made by a newer Minga ({error}); upgrade this one"
-            ) from None
-        except DBAPIError as error:
-            if is_outage(error):
-                raise
-            raise MingaError(
-                f"a migration failed ({brief(error)}), and the database is as it was"
-            ) from None
+        await migrate_within(connection)
+
+
+async def migrate_within(connection: Connection, revision: str = "head") -> None:
+    await acquire(connection, Lock.MIGRATION)
+    try:
+        await connection.run_sync(lambda sync: command.upgrade(alembic_config(sync), revision))
+    except CommandError as error:
+        raise MingaError(
+            f"the database was made by a newer Minga ({error}); upgrade this one"
+        ) from None
+    except DBAPIError as error:
+        if is_outage(error):
+            raise
+        raise MingaError(
+            f"a migration failed ({brief(error)}), and the database is as it was"
+        ) from None
 
 
 def newest_revision() -> str | None:

@@ -9,21 +9,25 @@ from pathlib import Path
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
+from minga.db.engine import brief
 from minga.errors import UnavailableError
 from minga.logs import log
 from minga.settings import Storage
 from minga.units import MB
 
-_AT_ONCE = 8
+_ANSWER_WITHIN = 5
+"""Small uploads wait behind this question, when they commit with a large one."""
+_REMOVE_WITHIN = 30
+"""Well before the database ends the idle transaction, whose lock keeps new copies out."""
 
 
 @contextmanager
 def _reaching() -> Iterator[None]:
     try:
         yield
-    except BaseError as error:
+    except (BaseError, TimeoutError) as error:
         # Clients are told this error's text, so the cause goes only to the log.
-        log.warning("the storage did not answer", cause=str(error).partition("\n")[0][:300])
+        log.warning("the storage did not answer", cause=brief(error))
         raise UnavailableError("the server's storage is unavailable; see its log") from None
 
 
@@ -54,7 +58,8 @@ class Bucket:
     async def changed_at(self, key: str) -> float | None:
         """None if there is no such file."""
         with _reaching(), suppress(FileNotFoundError):
-            return (await self._store.head_async(key))["last_modified"].timestamp()
+            async with asyncio.timeout(_ANSWER_WITHIN):
+                return (await self._store.head_async(key))["last_modified"].timestamp()
         return None
 
     async def get(self, key: str, path: Path) -> bool:
@@ -68,11 +73,6 @@ class Bucket:
         return False
 
     async def remove(self, keys: Sequence[str]) -> None:
-        room = asyncio.Semaphore(_AT_ONCE)
-
-        async def remove_one(key: str) -> None:
-            async with room:
-                with _reaching(), suppress(FileNotFoundError):
-                    await self._store.delete_async(key)
-
-        await asyncio.gather(*map(remove_one, keys))
+        with _reaching():
+            async with asyncio.timeout(_REMOVE_WITHIN):
+                await self._store.delete_async(keys)

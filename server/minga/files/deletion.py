@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import text
 
-from minga.db.engine import Connection, Engine
+from minga.db.engine import Engine
 from minga.db.locks import Lock, acquire, try_to_acquire
 from minga.db.rows import same
 from minga.files.blobs import BlobStore
@@ -45,6 +45,7 @@ _DELETE = text("""
 _HAS_DOOMED = text("SELECT EXISTS (SELECT FROM doomed_blobs)")
 _TAKE_DOOMED = text("""
     DELETE FROM doomed_blobs doomed
+    WHERE sha256 = ANY(ARRAY(SELECT sha256 FROM doomed_blobs LIMIT :limit))
     RETURNING sha256, EXISTS (SELECT FROM files WHERE sha256 = doomed.sha256) AS is_back
 """)
 
@@ -57,16 +58,17 @@ async def delete_loose_files(engine: Engine, blobs: BlobStore, now: datetime, li
         unneeded = [file.file_id for file in due if not file.is_needed]
         in_use = (await connection.scalars(_DELETE, {"ids": unneeded})).all()
         await loosen(connection, in_use, now + _IN_USE_RETRY)
+    return max(len(due), await _remove_doomed(engine, blobs, limit))
+
+
+async def _remove_doomed(engine: Engine, blobs: BlobStore, limit: int) -> int:
     async with engine.begin() as connection:
+        if not await connection.scalar(_HAS_DOOMED):
+            return 0
         # A backup still wants the blobs of the rows that it sees.
-        if await connection.scalar(_HAS_DOOMED) and await try_to_acquire(
-            connection, Lock.BACKUP, ""
-        ):
-            await _remove_doomed(connection, blobs)
-    return len(due)
-
-
-async def _remove_doomed(connection: Connection, blobs: BlobStore) -> None:
-    await acquire(connection, Lock.FILES)
-    doomed = [blob.sha256 for blob in await connection.execute(_TAKE_DOOMED) if not blob.is_back]
-    await blobs.remove(doomed)
+        if not await try_to_acquire(connection, Lock.BACKUP, ""):
+            return 0
+        await acquire(connection, Lock.BLOBS)
+        doomed = (await connection.execute(_TAKE_DOOMED, {"limit": limit})).all()
+        await blobs.remove(blob.sha256 for blob in doomed if not blob.is_back)
+    return len(doomed)

@@ -51,6 +51,8 @@ _CLAIM = text("""
 
 async def record(connection: Connection, blobs: BlobStore, arrivals: Collection[Arrival]) -> None:
     """The files are durable once the transaction commits."""
+    if any(isinstance(held, Path) for _, held in arrivals):
+        await share(connection, Lock.BLOBS)
     await share(connection, Lock.FILES)
     await blobs.keep(arrivals)
     rows = {blob: held if isinstance(held, bytes) else None for blob, held in arrivals}
