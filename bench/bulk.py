@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Measures what scientists wait for: submitting, fetching, cancelling and asking. Linux only.
 
 The server side runs on CPU 0, and each command on CPU 1. Times include the command's start.
@@ -22,8 +21,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from serving import LOAD_CPU, Served, pinned, serving, wait_for_quiet
-
+from bench.serving import LOAD_CPU, Served, pinned, serving, wait_for_quiet
 from minga.simulation.client import SimulatedClient
 from minga.simulation.messages import Finished, Machine
 from minga.units import GB, MB

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Measures scheduler calls a second on one core, beside a BOINC server if one is given.
 
 Minga, PostgreSQL included, runs on CPU 0 and the load generator on CPU 1. Pin the BOINC server to
@@ -19,9 +18,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from serving import LOAD_CPU, Served, pinned, serving, wait_for_quiet
 from sqlalchemy import text
 
+from bench.serving import LOAD_CPU, Served, pinned, serving, wait_for_quiet
 from minga.db.engine import open_engine
 from minga.project_folder import ProjectFolder
 

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Times the call that finds the one job a host can take, behind a million that it cannot."""
 
 import argparse
@@ -10,9 +9,9 @@ from collections.abc import Callable
 from random import Random
 from statistics import median
 
-from serving import LOAD_CPU, Served, serving, wait_for_quiet
 from sqlalchemy import text
 
+from bench.serving import LOAD_CPU, Served, serving, wait_for_quiet
 from minga.cli.database import with_database
 from minga.db.engine import Engine
 from minga.jobs.lanes import Terms

@@ -4,9 +4,9 @@ import asyncio
 import sys
 import time
 
-from serving import Served
 from sqlalchemy import text
 
+from bench.serving import Served
 from minga.db.engine import open_engine
 from minga.protocol.resources import Resource
 from minga.simulation.client import SimulatedClient

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Measures the CPU time of a quorum-2 job's whole life, and the delays that people wait through.
 
 The cost is all that CPU 0 does from submission to clean-up. The server side runs there, and all
@@ -25,9 +24,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from fleet_load import core_busy_seconds
-from serving import LOAD_CPU, SERVER_CPU, Served, pinned, serving, wait_for_quiet
-
+from bench.fleet_load import core_busy_seconds
+from bench.serving import LOAD_CPU, SERVER_CPU, Served, pinned, serving, wait_for_quiet
 from minga.simulation.client import SimulatedClient, create_account
 from minga.simulation.messages import Finished, Machine
 

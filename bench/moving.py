@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Times the import of a BOINC project with a million accounts, hosts, jobs and tasks. Linux only.
 
 It adds the rows to the database of a throw-away BOINC project, which must be running and have an

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Times every page of a project with a million hosts and ten million tasks. Linux only.
 
 It also measures the duties that work out the pages' figures, and the statistics export. The server
@@ -12,11 +11,11 @@ import time
 from statistics import median
 
 import httpx
-from bulk import minga
-from large_project import BATCHES, fill
+from bench.bulk import minga
 from lxml import html
-from serving import LOAD_CPU, Served, serving, wait_for_quiet
 
+from bench.large_project import BATCHES, fill
+from bench.serving import LOAD_CPU, Served, serving, wait_for_quiet
 from minga.units import MB
 
 MAX_SECONDS, MAX_EXPORT_MEMORY = 0.2, 150 * MB

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Simulates adaptive replication on a seeded fleet, under the real rules for trust and verdicts.
 
 Every host starts unknown. Speeds are spread tenfold, and each host holds one task at a time.

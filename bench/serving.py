@@ -11,8 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleet_load import core_busy_seconds
-
+from bench.fleet_load import core_busy_seconds
 from minga import Project
 from minga.actions.init import NewProject, create_project
 from minga.project_folder import ProjectFolder

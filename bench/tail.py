@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Times batches on a virtual fleet, under Minga's rules and under a model of BOINC's."""
 
 import argparse
@@ -7,8 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
 from statistics import median
 
-from boinc_model import BoincModel
-
+from bench.boinc_model import BoincModel
 from minga.apps.manifest import Manifest
 from minga.settings import Limits
 from minga.simulation.experiment import BatchServer, Outcome, run_batch

@@ -5,15 +5,15 @@ import shutil
 
 import pytest
 
+from bench.neighbours import WEED, Storage
 from minga import MingaError
 from minga.files import stores
-from tests.support.processes import Commands
+from tests.support.processes import Commands, require
 from tests.support.server import LARGE, compute, finish
-from tests.support.storage import Storage
 
 
-def test_files_pass_through_a_bucket_and_outlast_its_outage(start_server, tmp_path, monkeypatch):
-    (tmp_path / "s3").mkdir()
+def test_files_pass_through_a_bucket_and_outlast_its_outage(start_server, tmp_path):
+    require(WEED, "needs weed: micromamba install -c conda-forge seaweedfs")
     storage = Storage(tmp_path / "s3")
     server = start_server(settings=storage.settings)
     cache, server.is_sound = server.folder.files / "cache", False

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import secrets
 from dataclasses import dataclass
 from datetime import UTC, datetime
