@@ -11,13 +11,11 @@ The server side runs on CPU 0, and each command on CPU 1. Times include the comm
 import argparse
 import filecmp
 import os
-import re
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
@@ -62,12 +60,6 @@ def minga(served: Served, *words: object) -> tuple[float, float]:
 
 def sdk(served: Served, statement: str) -> tuple[float, float]:
     return run(served, "-c", f"{WITH_THE_SDK}; {statement}")
-
-
-def web_peak(served: Served) -> float:
-    children = Path(f"/proc/{served.pid}/task/{served.pid}/children").read_text().split()
-    statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in children)
-    return 1024.0 * max(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses)))
 
 
 def peer_rate(command: str, jobs: int) -> float:
@@ -193,7 +185,8 @@ def main() -> None:
                 rate = f"{count / seconds:9,.0f} a second" if count else ""
                 print(f"{what:22}{seconds:7.2f} s {memory / MB:5.0f} MB {rate}", flush=True)
                 missed += [what] * (seconds > limit or memory > MAX_MEMORY)
-            print(f"{'the server':32}{(peak := web_peak(served)) / MB:5.0f} MB")
+            peak = served.web_memory("VmHWM")
+            print(f"{'the server':32}{peak / MB:5.0f} MB")
             missed += ["the server's memory"] * (peak > MAX_MEMORY)
     sys.exit(f"over the target: {', '.join(missed)}" if missed else 0)
 

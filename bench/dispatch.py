@@ -7,11 +7,9 @@ CPU 0 as well. The servers take turns, and each figure is the median of its roun
 import argparse
 import asyncio
 import json
-import os
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -23,6 +21,7 @@ from sqlalchemy import text
 from bench.serving import LOAD_CPU, Served, pinned, serving, wait_for_quiet
 from minga.db.engine import open_engine
 from minga.project_folder import ProjectFolder
+from minga.units import MB
 
 TARGET_RATIO = {1: 2.5, 4: 3.0, 20: 3.0}
 MAX_WEB_MB = 200
@@ -32,13 +31,19 @@ PLAN_CLASSES = ("", "__cuda", "__opencl_ati")
 Report = dict[str, Any]
 
 
-def add_work(served: Served, jobs: int) -> None:
+def add_app(served: Served) -> None:
     versions = [platform + plan for platform in PLATFORMS for plan in PLAN_CLASSES]
     served.add_app("load", versions, '[job]\nflops = 1.8e13\ndeadline = "7 days"')
-    (shared_input := served.scratch / "input").write_bytes(os.urandom(1024))
-    started = time.perf_counter()
+
+
+def add_jobs(served: Served, jobs: int) -> None:
+    (shared_input := served.scratch / "input").write_bytes(bytes(1024))
     served.project.submit("load", ({"in": shared_input} for _ in range(jobs)))
-    print(f"Submitted {jobs:,} jobs in {time.perf_counter() - started:.1f} s", file=sys.stderr)
+
+
+def survey(served: Served) -> None:
+    """Once hosts have called, this gives each batch its horizon."""
+    subprocess.check_output(pinned(LOAD_CPU, "-m", "minga", "run", "fleet"), cwd=served.folder.root)
 
 
 @contextmanager
@@ -76,24 +81,19 @@ def run_load(url: str, state: Path, args: argparse.Namespace) -> Report:
         f"--state={state}",
         "--warmup=2",
     )
-    report: Report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    return require_sound(json.loads(subprocess.check_output(command)), args.tasks)
+
+
+def require_sound(report: Report, tasks: int) -> Report:
     if (
         report["errors"]
         or report["duplicate_task_names"]
         or report["reports_not_acked"]
         or report["no_work_share"] > 0.01
-        or abs(report["jobs_per_rpc"] / args.tasks - 1) > 0.05
+        or abs(report["jobs_per_rpc"] / tasks - 1) > 0.05
     ):
-        raise SystemExit(f"the run against {url} does not count:\n{json.dumps(report, indent=2)}")
+        raise SystemExit(f"the run does not count:\n{json.dumps(report, indent=2)}")
     return report
-
-
-def peak_worker_mb(parent: int) -> float:
-    peaks = []
-    for child in Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
-        status = Path(f"/proc/{child}/status").read_text()
-        peaks.append(int(status.partition("VmHWM:")[2].split()[0]) / 1024)
-    return max(peaks)
 
 
 def summary(rounds: list[Report]) -> Report:
@@ -108,11 +108,11 @@ def summary(rounds: list[Report]) -> Report:
 def measure(args: argparse.Namespace) -> Report:
     runs: dict[str, list[Report]] = {}
     with serving() as served:
-        add_work(served, args.jobs)
+        add_app(served)
+        add_jobs(served, args.jobs)
         scratch, folder = served.scratch, served.folder
-        # A first turn lets the survey find the hosts, so that the batch has a horizon.
         run_load(folder.settings.url, scratch / "minga.json", args)
-        subprocess.check_output(pinned(LOAD_CPU, "-m", "minga", "run", "fleet"), cwd=folder.root)
+        survey(served)
         if args.peer:
             run_load(args.peer, scratch / "peer.json", args)
         for name, setting in (
@@ -126,7 +126,7 @@ def measure(args: argparse.Namespace) -> Report:
                     if args.peer:
                         report = run_load(args.peer, scratch / "peer.json", args)
                         runs.setdefault("peer", []).append(report)
-        web_mb = peak_worker_mb(served.pid)
+        web_mb = served.web_memory("VmHWM") / MB
     result: Report = {name: summary(rounds) for name, rounds in runs.items()}
     misses = [f"a web process took {web_mb:.0f} MB"] if web_mb >= MAX_WEB_MB else []
     for name in ("minga", "minga_long_transaction") if args.peer else ():
@@ -134,6 +134,8 @@ def measure(args: argparse.Namespace) -> Report:
         result[name]["ratio"] = round(ratio, 2)
         if ratio < TARGET_RATIO.get(args.tasks, 0):
             misses.append(f"{name} is {ratio:.2f} times the peer")
+    if args.peer and result["minga"]["p99_ms"] >= result["peer"]["p99_ms"]:
+        misses.append("the p99 is no lower than the peer's")
     return result | {"tasks_a_call": args.tasks, "web_peak_mb": round(web_mb), "misses": misses}
 
 

@@ -1,13 +1,6 @@
 """Fills a throw-away project with made-up rows, by SQL, to the size of the largest real ones."""
 
-import asyncio
-import sys
-import time
-
-from sqlalchemy import text
-
 from bench.serving import Served
-from minga.db.engine import open_engine
 from minga.protocol.resources import Resource
 from minga.simulation.client import SimulatedClient
 from minga.simulation.messages import Machine
@@ -130,16 +123,4 @@ def fill(served: Served, hosts: int) -> None:
         SimulatedClient(served.folder.settings.url, served.admin.weak_key, machine).call()
     version = "(SELECT min(id) FROM versions WHERE number > 0)"
     statements = _STATEMENTS.format(H=hosts, V=hosts * 3 // 10, B=BATCHES, version=version)
-
-    async def run() -> None:
-        async with open_engine(served.folder) as engine, engine.connect() as connection:
-            await connection.execution_options(isolation_level="AUTOCOMMIT")
-            # It skips the checks of foreign keys.
-            await connection.execute(text("SET session_replication_role = replica"))
-            for statement in [*statements.split(";\n"), "VACUUM ANALYZE", "CHECKPOINT"]:
-                started = time.perf_counter()
-                await connection.exec_driver_sql(statement)
-                what = " ".join(statement.split()[:3])
-                print(f"{what:32}{time.perf_counter() - started:6.1f} s", file=sys.stderr)
-
-    asyncio.run(run())
+    served.execute(*statements.split(";\n"), "VACUUM ANALYZE", "CHECKPOINT")

@@ -11,9 +11,9 @@ import time
 from statistics import median
 
 import httpx
-from bench.bulk import minga
 from lxml import html
 
+from bench.bulk import minga
 from bench.large_project import BATCHES, fill
 from bench.serving import LOAD_CPU, Served, serving, wait_for_quiet
 from minga.units import MB

@@ -1,7 +1,8 @@
 """A throw-away project for a benchmark, with its whole server side on one core. Linux only."""
 
+import asyncio
 import os
-import socket
+import re
 import subprocess
 import sys
 import tempfile
@@ -10,10 +11,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bench.fleet_load import core_busy_seconds
+from bench.neighbours import family, free_port
 from minga import Project
 from minga.actions.init import NewProject, create_project
+from minga.db.engine import open_engine
 from minga.project_folder import ProjectFolder
 from minga.sdk.transport import patiently
 from minga.settings import Limits
@@ -50,6 +54,23 @@ class Served:
         (self.scratch / name / "app.toml").write_text(f'name = "{name}"\n{settings}')
         self.project.add_app(self.scratch / name, self.folder.signing_key)
 
+    def web_memory(self, field: str) -> float:
+        """Of its largest process: `VmRSS` now, or `VmHWM` at its peak."""
+        statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in family(self.pid))
+        return 1024.0 * max(map(int, re.findall(rf"{field}:\s*(\d+)", statuses)))
+
+    def execute(self, *statements: str) -> Any:
+        """Each commits alone, with no foreign key checked. Return the last one's first value."""
+
+        async def run() -> Any:
+            async with open_engine(self.folder) as engine, engine.connect() as connection:
+                await connection.execution_options(isolation_level="AUTOCOMMIT")
+                for statement in ("SET session_replication_role = replica", *statements):
+                    result = await connection.exec_driver_sql(statement)
+                return result.scalar() if result.returns_rows else None
+
+        return asyncio.run(run())
+
 
 @contextmanager
 def serving(role: str = "web", **settings: str) -> Iterator[Served]:
@@ -58,8 +79,7 @@ def serving(role: str = "web", **settings: str) -> Iterator[Served]:
         del os.environ[name]
     os.environ.update({f"MINGA_LIMITS__{name.upper()}": "0" for name in Limits.model_fields})
     os.environ.update({f"MINGA_{name.upper()}": value for name, value in settings.items()})
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        url = f"http://127.0.0.1:{probe.getsockname()[1]}/"
+    url = f"http://127.0.0.1:{free_port()}/"
     with tempfile.TemporaryDirectory(prefix="minga-bench-") as scratch:
         folder = ProjectFolder(Path(scratch) / "project")
         made = create_project(folder.root, {"name": "Bench", "url": url}, "admin@minga.invalid")

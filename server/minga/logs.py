@@ -2,8 +2,13 @@
 
 import logging
 import sys
+from time import monotonic
 
 import structlog
+from structlog.typing import EventDict
+
+REPEAT_AFTER = 10.0
+_MOST_HELD = 1000
 
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
@@ -23,9 +28,29 @@ def configure_logs(log_format: str = "text") -> None:
     sink = logging.Logger("minga")
     sink.addHandler(logging.StreamHandler(sys.stderr))
     structlog.configure(
-        processors=[processors.add_log_level, *steps], logger_factory=lambda *_: sink
+        processors=[_Repeats(), processors.add_log_level, *steps], logger_factory=lambda *_: sink
     )
     logging.basicConfig(handlers=[_Forwarding()], level=logging.WARNING, force=True)
+
+
+class _Repeats:
+    """Counts a warning's repeats, since in an outage one for each call would fill the disk."""
+
+    def __init__(self) -> None:
+        self._held: dict[tuple[str, ...], tuple[float, int]] = {}
+
+    def __call__(self, _: object, level: str, event: EventDict) -> EventDict:
+        if level != "warning":
+            return event
+        key, now = tuple(map(str, event.values())), monotonic()
+        until, repeats = self._held.get(key, (0, 0))
+        if now < until:
+            self._held[key] = until, repeats + 1
+            raise structlog.DropEvent
+        if len(self._held) >= _MOST_HELD:
+            self._held.clear()
+        self._held[key] = now + REPEAT_AFTER, 0
+        return {**event, "repeats_left_out": repeats} if repeats else event
 
 
 class _Forwarding(logging.Handler):

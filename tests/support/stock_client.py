@@ -141,10 +141,10 @@ class StockClient:
 class World:
     """`minga up` and its clients, in a network of their own."""
 
-    def __init__(self, stack, folder, database_url, **environment):
+    def __init__(self, stack, folder, database_url, url=None, **environment):
         self.stack, self.folder = stack, folder
         self.prefix = stack.enter_context(loopback_only())
-        self.url = f"http://127.0.0.1:{free_port()}/gaps/"
+        self.url = url or f"http://127.0.0.1:{free_port()}/gaps/"
         self.minga = Commands(
             folder / "project", self.prefix, MINGA_LIMITS__REQUEST_INTERVAL="1", **environment
         )

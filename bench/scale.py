@@ -1,0 +1,164 @@
+"""Measures dispatch as a project grows from empty to 1,000,000 hosts and 10,000,000 waiting jobs.
+
+Then come a soak, half of it under a long transaction, and a burst of connections. The project takes
+turns on CPU 0 with a small one. Each is frozen in the other's turn, so all its housekeeping falls
+in its own. Linux only; it takes about 40 minutes and 15 GB of disk.
+"""
+
+import argparse
+import asyncio
+import gc
+import hashlib
+import os
+import resource
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from bench.dispatch import MAX_WEB_MB, add_app, add_jobs, long_transaction, require_sound, survey
+from bench.fleet_load import Fleet, Host, Tally
+from bench.neighbours import signal_family
+from bench.serving import LOAD_CPU, Served, serving
+from minga.units import MB
+
+LEAST_RATIO, MOST_GROWTH = 0.8, 1.1
+SMALL_HOSTS, SMALL_JOBS, A_SUBMISSION = 2000, 400_000, 1_000_000
+TURN, SMALL_TURN = 25, 5
+_KINDS = [["cpu"]] * 7 + [["cpu", "nvidia"]] * 2 + [["cpu", "nvidia", "amd"]]
+_OWNER = "n / 3 + 2"
+_ADD_HOSTS = f"""
+    INSERT INTO volunteers (id, email, name, password_hash, account_key, weak_key, cpid)
+    OVERRIDING SYSTEM VALUE
+    SELECT v, v || '@example.org', 'v', '', md5('a' || v), md5('w' || v), md5('c' || v)
+    FROM (SELECT DISTINCT {_OWNER} FROM generate_series({{first}}, {{last}}) n) owners(v)
+    ON CONFLICT DO NOTHING;
+
+    INSERT INTO hosts (id, volunteer_id, cpid, is_trusted, seqno, seen_at) OVERRIDING SYSTEM VALUE
+    SELECT n, {_OWNER}, md5('h' || n), false, 0, now() - interval '99 days'
+    FROM generate_series({{first}}, {{last}}) n;
+
+    INSERT INTO host_profiles
+    SELECT n, COALESCE((SELECT profile FROM host_profiles WHERE host_id = 1), '0')
+    FROM generate_series({{first}}, {{last}}) n
+"""
+
+
+def _md5(text: str) -> str:
+    return hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()
+
+
+class Side:
+    """A project, and the hosts that call it."""
+
+    def __init__(self, served: Served) -> None:
+        self.served, self.hosts, self.jobs = served, 0, 0
+        habits = argparse.Namespace(
+            upload=False, held=4, jobs_per_rpc=4, tasks=0, concurrency=16, server_pids=[]
+        )
+        self.fleet = Fleet(f"{served.folder.settings.url}scheduler", [], habits)
+        add_app(served)
+
+    def grow(self, hosts: int, jobs: int, calling: int) -> None:
+        """Those that call are spread evenly over the new hosts, which are written in SQL."""
+        while self.jobs < jobs:
+            add_jobs(self.served, count := min(jobs - self.jobs, A_SUBMISSION))
+            self.jobs += count
+        ids = range(self.hosts + 1, hosts + 1)
+        self.served.execute(*_ADD_HOSTS.format(first=ids[0], last=ids[-1]).split(";"))
+        self.hosts, wanted = hosts, calling - len(self.fleet.hosts)
+        new = [
+            Host(index, _md5(f"a{n // 3 + 2}"), _md5(f"h{n}"), _KINDS[index % len(_KINDS)], n, 1)
+            for index, n in enumerate(ids[:: len(ids) // wanted][:wanted])
+        ]
+        asyncio.run(self.fleet.drive(new, 3600, registering=True))
+        self.fleet.hosts += new
+        survey(self.served)
+
+    def turn(self, seconds: float) -> float:
+        """Calls a second. The next turn goes on with the hosts that have waited longest."""
+        self.fleet.args.seconds = seconds
+        report = require_sound(asyncio.run(self.fleet.measure()), 4)
+        passed = report["rpcs"] % len(hosts := self.fleet.hosts)
+        self.fleet.hosts = hosts[passed:] + hosts[:passed]
+        return float(report["rpcs_per_s"])
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        postmaster = (self.served.folder.database / "data/postmaster.pid").read_text().split()[0]
+        roots = (self.served.pid, int(postmaster))
+        try:
+            for root in roots:
+                signal_family(root, signal.SIGSTOP)
+            yield
+        finally:
+            for root in roots:
+                signal_family(root, signal.SIGCONT)
+
+
+def compare(what: str, large: Side, small: Side, turns: int, seconds: float) -> list[str]:
+    """Return what missed its target."""
+    ours = theirs = 0.0
+    for _ in range(turns):
+        with small.frozen():
+            ours += large.turn(seconds) / turns
+        with large.frozen():
+            theirs += small.turn(SMALL_TURN) / turns
+    memory = large.served.web_memory("VmRSS") / MB
+    print(f"{what:44}{ours:6.0f}{theirs:6.0f}{ours / theirs:7.2f}{memory:6.0f} MB", flush=True)
+    return [what] * (ours / theirs < LEAST_RATIO or memory > MAX_WEB_MB)
+
+
+def burst(side: Side, connections: int) -> list[str]:
+    """Each brings 4 reports, and must have them acknowledged and kept."""
+    fleet, reported = side.fleet, "SELECT count(reported_at) FROM tasks"
+    before, fleet.tally = side.served.execute(reported), Tally()
+
+    async def all_at_once() -> list[BaseException | None]:
+        calls = (fleet.rpc(host, 4, 4) for host in fleet.hosts[:connections])
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    started = time.perf_counter()
+    failed = sum(map(bool, asyncio.run(all_at_once())))
+    seconds, acknowledged = time.perf_counter() - started, fleet.tally.counts["acks"]
+    kept, peak = side.served.execute(reported) - before, side.served.web_memory("VmHWM") / MB
+    print(
+        f"A burst of {connections:,} took {seconds:.1f} s and {peak:.0f} MB: {failed} failed, "
+        f"{acknowledged:,} reports acknowledged, {kept:,} kept, "
+        f"{fleet.tally.no_work_messages.total():,} calls given no work"
+    )
+    return ["the burst"] * (failed > 0 or not acknowledged == kept == 4 * connections)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hosts", type=int, default=1_000_000, help="a twentieth of them call")
+    parser.add_argument("--minutes", type=int, default=20, help="of the soak")
+    args, missed, memory = parser.parse_args(), [], []
+    os.sched_setaffinity(0, {LOAD_CPU})
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # Going through the fleet's objects would stall the load.
+    gc.set_threshold(10_000, 10, 10**9)
+    with serving() as one, serving() as other:
+        large, small = Side(one), Side(other)
+        small.grow(SMALL_HOSTS, SMALL_JOBS, SMALL_HOSTS)
+        print(f"{'Calls a second':44}{'large':>6}{'small':>6}{'ratio':>7}")
+        for hosts in (SMALL_HOSTS, args.hosts // 10, args.hosts):
+            jobs = max(10 * hosts, SMALL_JOBS // 4)
+            large.grow(hosts, jobs, max(hosts // 20, len(large.fleet.hosts) + SMALL_HOSTS))
+            missed += compare(f"{hosts:,} hosts, {jobs:,} jobs", large, small, 4, SMALL_TURN)
+        quarter = round(args.minutes * 15 / TURN)
+        for what, setting in (("soak", nullcontext()), ("held open", long_transaction(one.folder))):
+            with setting:
+                for half in (1, 2):
+                    missed += compare(f"{what}, part {half}", large, small, quarter, TURN)
+                    memory.append(one.web_memory("VmRSS"))
+        missed += ["memory"] * (memory[-1] > MOST_GROWTH * memory[0])
+        missed += burst(large, min(5000, len(large.fleet.hosts)))
+    sys.exit(f"missed the target: {', '.join(missed)}" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()
