@@ -106,3 +106,17 @@ def test_a_submitter_cannot_undo_an_admins_placement(server):
     for_a_pipeline = Project(server.url, server.project.create_token().token)
     with pytest.raises(MingaError, match="no batch"):
         for_a_pipeline.batch("hers")
+
+
+def test_the_audit_log_holds_what_was_done_whatever_else_the_query_says(server):
+    def last_entry_after(method, path):
+        headers = {"authorization": f"Bearer {server.token}"}
+        assert server.http.request(method, f"api/{path}", headers=headers).is_success
+        return server.sql("SELECT what FROM audit ORDER BY id DESC")[0][0]
+
+    server.submit()
+    assert last_entry_after("POST", "cancel?batch=b&dry_run=true").startswith("Cancel")
+    spare = server.project.create_token().id
+    revoked = last_entry_after("DELETE", f"tokens/{spare}?token_id=99")
+    assert revoked == f"Revoke token: token_id = {spare}"
+    assert last_entry_after("POST", "recalls?kind=volunteer&name=1&dry_run=1") == revoked

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 
 from fastapi import Request
+from pydantic import TypeAdapter
 
 from minga.actions import audit
 from minga.db.engine import DATABASE_ERRORS, brief
@@ -15,12 +16,15 @@ _BODY_SHOWN = {
     *("put_submitter", "create_token", "retry"),
 }
 """Other bodies are large, or may hold secrets."""
+_FLAG = TypeAdapter(bool)
 
 
 async def audited(project: Project, request: Request, who: Reader) -> AsyncIterator[None]:
     yield
-    name, given = request.scope["route"].name, {**request.path_params, **request.query_params}
-    if request.method == "GET" or given.get("dry_run") == "true":
+    name, given = request.scope["route"].name, {**request.query_params, **request.path_params}
+    # Any other route ignores `dry_run`, and has made its change.
+    is_trial = name == "recall" and _FLAG.validate_python(given.get("dry_run", False))
+    if request.method == "GET" or is_trial:
         return
     body = await request.json() if name in _BODY_SHOWN else None
     if body is not None:
