@@ -201,3 +201,13 @@ def test_a_large_batch_is_cancelled_before_its_rows_are_rewritten(
         assert server.run("purge") == [2499]
     assert [job.rank for job in batch.ended()] == list(range(1, 2501))
     assert server.run("purge") == [0]
+
+
+def test_an_export_that_fails_leaves_the_earlier_one(server, tmp_path):
+    batch, path = server.submit(2), tmp_path / "b.csv"
+    assert batch.export(path) == 2
+    earlier = path.read_bytes()
+    batch.cancel(), batch.retire()
+    with pytest.raises(MingaError, match="retired"):
+        batch.export(path)
+    assert path.read_bytes() == earlier

@@ -1,9 +1,11 @@
 """A batch's progress and results."""
 
+import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from minga.errors import MingaError
@@ -100,8 +102,13 @@ class Batch:
     def export(self, path: str | Path) -> int:
         """Write `jobs()` as CSV, and return how many there were."""
         check_replaceable(Path(path))
-        with Path(path).open("w", encoding="utf-8-sig", newline="") as file:
-            return write_csv(self.jobs(), file)
+        # Spooled first, so that a call that fails leaves an earlier export as it is.
+        with TemporaryFile("w+", encoding="utf-8", newline="") as spool:
+            count = write_csv(self.jobs(), spool)
+            spool.seek(0)
+            with Path(path).open("w", encoding="utf-8-sig", newline="") as file:
+                shutil.copyfileobj(spool, file)
+        return count
 
     def _ended_pages(self, after: int, patience: float) -> Iterator[list[EndedJob]]:
         for page in self._api.pages("results", "rank", after, patience, batch=self.name):
