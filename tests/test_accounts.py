@@ -263,3 +263,19 @@ def test_team_names_differ_in_more_than_letter_case(server):
     call(server, "create_team", account_key=ann.key, name="Lab")
     with pytest.raises(MingaError, match="strangers may join"):
         server.project.set("volunteer", 1, {"team": "lab"})
+
+
+def test_a_reset_revokes_tokens_unless_it_is_the_first_or_they_are_to_stay(server):
+    def tokens_after_reset(email, **choice):
+        page = Visitor(server).open(server.project.password_link(email))
+        assert page.press("Set the password", password=PASSWORD, **choice).path.startswith("admin")
+        return [token.name for token in server.project.tokens()]
+
+    server.project.add_submitter("ana@example.org", ["upper"])
+    server.project.create_token("ana@example.org", name="hers")
+    server.project.create_token(scope="admin", name="spare")
+    every = ["keys/admin.token", "hers", "spare"]
+    assert tokens_after_reset("ana@example.org") == every
+    assert tokens_after_reset("ana@example.org", revoke_tokens=False) == every
+    assert tokens_after_reset("ana@example.org") == ["keys/admin.token", "spare"]
+    assert tokens_after_reset(server.admin.email) == ["keys/admin.token"]

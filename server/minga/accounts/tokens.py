@@ -5,11 +5,13 @@ from datetime import datetime
 from hashlib import sha256
 from typing import Any
 
-from sqlalchemy import func, insert, or_, select
+from sqlalchemy import delete, func, insert, or_, select
 
 from minga.accounts.callers import Caller, Scope
 from minga.db.engine import Connection
 from minga.db.tables import apps, submitters, tokens, volunteers
+
+_FIRST_ID = 1
 
 
 def digest(token: str) -> str:
@@ -62,3 +64,9 @@ async def caller_for(connection: Connection, row: Any, scope: Scope) -> Caller |
     if row.app_ids is None:
         return None
     return Caller(row.id, scope, row.app_ids, row.max_jobs, row.max_storage)
+
+
+async def revoke_all(connection: Connection, volunteer_id: int, *, but_first: bool = False) -> None:
+    """The project's first is the one that `minga init` put in `keys/admin.token`."""
+    theirs = delete(tokens).where(tokens.c.volunteer_id == volunteer_id)
+    await connection.execute(theirs.where(tokens.c.id != _FIRST_ID) if but_first else theirs)

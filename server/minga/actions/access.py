@@ -59,9 +59,7 @@ async def remove_admin(connection: Connection, volunteer_id: int, caller: Caller
     if volunteer_id == caller.id or not (await find_volunteer(connection, str(caller.id))).is_admin:
         raise ForbiddenError("only another admin can take that role away")
     await volunteers.change(connection, volunteer_id, is_admin=False, is_confirmed=False)
-    await connection.execute(
-        delete(tables.tokens).where(tables.tokens.c.volunteer_id == volunteer_id)
-    )
+    await tokens.revoke_all(connection, volunteer_id)
 
 
 async def remove_submitter(connection: Connection, who: str) -> None:
@@ -70,9 +68,7 @@ async def remove_submitter(connection: Connection, who: str) -> None:
     is_theirs = tables.submitters.c.volunteer_id == volunteer.id
     if not (await connection.execute(delete(tables.submitters).where(is_theirs))).rowcount:
         raise NotFoundError(f"{volunteer.email} is not a submitter")
-    await connection.execute(
-        delete(tables.tokens).where(tables.tokens.c.volunteer_id == volunteer.id)
-    )
+    await tokens.revoke_all(connection, volunteer.id)
 
 
 async def list_submitters(connection: Connection) -> list[SubmitterView]:

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from sqlalchemy import text
 
-from minga.accounts import passwords, sessions, teams, volunteers
+from minga.accounts import passwords, sessions, teams, tokens, volunteers
 from minga.accounts.attempts import Origin
 from minga.accounts.consent import set_exported
 from minga.accounts.credentials import holds_role, set_credentials
@@ -56,13 +56,23 @@ async def prove(engine: Engine, email: str, password: str, origin: Origin) -> Vo
     return await volunteers.log_in(engine, email, passwords.client_digest(password, email), origin)
 
 
-async def change_log_in(
-    engine: Engine, who: Volunteer, email: str, password: str, *, is_confirmed: bool | None = None
-) -> None:
+async def change_log_in(engine: Engine, who: Volunteer, email: str, password: str) -> None:
     email = volunteers.clean_email(email)
     password_hash = await passwords.hash_digest(passwords.new_digest(password, email))
     async with engine.begin() as connection:
-        await set_credentials(connection, who, email, password_hash, is_confirmed=is_confirmed)
+        await set_credentials(connection, who, email, password_hash)
+
+
+async def reset_password(
+    engine: Engine, who: Volunteer, password: str, *, revokes_tokens: bool
+) -> None:
+    """Through a link, which shows that the account is theirs."""
+    password_hash = await passwords.hash_digest(passwords.new_digest(password, who.email))
+    async with engine.begin() as connection:
+        await set_credentials(connection, who, who.email, password_hash, is_confirmed=True)
+        if revokes_tokens:
+            # The commands on the server need the first, and no page has ever shown it.
+            await tokens.revoke_all(connection, who.id, but_first=True)
 
 
 async def replace_keys(engine: Engine, who: Volunteer) -> None:

@@ -5,6 +5,7 @@ from fastapi.responses import Response
 
 from minga.accounts import mail, password_links, passwords, volunteers
 from minga.accounts.attempts import count_attempt
+from minga.accounts.credentials import holds_role
 from minga.accounts.signing_up import Application, sign_up
 from minga.accounts.volunteers import Volunteer
 from minga.actions import own_account
@@ -101,12 +102,18 @@ async def _holder(visitor: Visitor, token: str) -> Volunteer:
 
 @router.get(f"/{password_links.PATH}/{{token}}")
 async def password_form(visitor: Anyone, token: str) -> Response:
-    return visitor.page("site/password", email=(await _holder(visitor, token)).email)
+    who = await _holder(visitor, token)
+    async with visitor.engine.connect() as connection:
+        has_role = await holds_role(connection, who.id)
+    return visitor.page(
+        "site/password", email=who.email, has_role=has_role, is_reset=who.is_confirmed
+    )
 
 
 @router.post(f"/{password_links.PATH}/{{token}}")
 async def set_password(visitor: Anyone, token: str) -> Response:
     who, password = await _holder(visitor, token), visitor.text("password")
-    await own_account.change_log_in(visitor.engine, who, who.email, password, is_confirmed=True)
+    revokes = visitor.is_ticked("revoke_tokens")
+    await own_account.reset_password(visitor.engine, who, password, revokes_tokens=revokes)
     await visitor.log_in(who.id)
     return visitor.go(_first_page(visitor), "Your password is set")
