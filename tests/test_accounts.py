@@ -279,3 +279,22 @@ def test_a_reset_revokes_tokens_unless_it_is_the_first_or_they_are_to_stay(serve
     assert tokens_after_reset("ana@example.org", revoke_tokens=False) == every
     assert tokens_after_reset("ana@example.org") == ["keys/admin.token", "spare"]
     assert tokens_after_reset(server.admin.email) == ["keys/admin.token"]
+
+
+def test_a_volunteer_cannot_take_the_name_admin(server):
+    assert "kept for" in Visitor(server).join(" Admin", "a@example.org").said("alert")
+    vera = Visitor(server).join("vera").open("account/settings")
+    assert "kept for" in vera.press("Save the profile", name="ADMIN").said("alert")
+    assert (
+        admin_of(server).open("account/settings").press("Save the profile", name="Admin").status
+        == 200
+    )
+
+    given = {"email_addr": "c@example.org", "passwd_hash": "0" * 32, "user_name": "Administrator"}
+    key = call(server, "create_account", **given).findtext("authenticator")
+    call(server, "am_set_info", account_key=key, name="admin", country="Peru")
+    info = call(server, "am_get_info", account_key=key)
+    assert (info.findtext("name"), info.findtext("country")) == ("Volunteer", "Peru")
+
+    server.sql("UPDATE volunteers SET name = 'admin' WHERE id = :id", id=vera.id)
+    assert vera.open("account/settings").press("Save the profile", country="Peru").status == 200

@@ -35,6 +35,7 @@ async def sign_up(engine: Engine, wanted: Application, origin: Origin) -> Volunt
         # Tried before the slow hash too, and rolled back, so that a refusal is cheap.
         async with engine.connect() as connection:
             if not (existing := await volunteers.by_email(connection, email)):
+                volunteers.refuse_reserved(name)
                 await _admit(connection, wanted.invite, origin)
         if not existing:
             password_hash = await passwords.hash_digest(wanted.digest)

@@ -16,6 +16,7 @@ from minga.protocol.accounts import AccountError, AccountFault
 from minga.protocol.reply import md5_hex
 
 MAX_NAME = 100
+_RESERVED_NAMES = ("admin", "administrator")
 _EMAIL = re.compile(r"[^@\s<>]{1,64}@[^@\s<>.]+(\.[^@\s<>.]+)+")
 
 
@@ -46,6 +47,18 @@ def clean_name(name: str) -> str:
     if not 0 < len(name) <= MAX_NAME or not name.isprintable():
         raise AccountError(AccountFault.BAD_NAME, f"choose a name of 1 to {MAX_NAME} characters")
     return name
+
+
+def is_reserved(name: str) -> bool:
+    """Whether a volunteer of that name would pass for the project's staff."""
+    return name.strip().casefold() in _RESERVED_NAMES
+
+
+def refuse_reserved(name: str) -> None:
+    if is_reserved(name):
+        raise AccountError(
+            AccountFault.BAD_NAME, f"{name!r} is kept for the project's admins; choose another name"
+        )
 
 
 async def _find(connection: Connection, condition: ColumnElement[bool]) -> Volunteer | None:

@@ -48,6 +48,9 @@ async def set_info(
     password_hash = digest and await passwords.hash_digest(digest)
     async with engine.begin() as connection:
         profile = {key: given[name] for name, key in _PROFILE.items() if name in given}
+        # A manager sends one name to every project, and a refusal would undo all the rest.
+        if volunteers.is_reserved(profile.get("name", "")):
+            del profile["name"]
         if given.get("consent_name") == "STATSEXPORT":
             profile["allows_export"] = given.get("consent_flag", "0")
         await change_profile(connection, who.id, profile, now)

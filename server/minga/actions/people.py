@@ -86,6 +86,8 @@ async def change_profile(
     current = {key: old.get(key) for key in _Profile.model_fields}
     current["allows_export"] = bool(old["exported_since"])
     profile = changed_settings(_Profile, current, changes).model_dump()
+    if profile["name"] != old["name"] and not old["is_admin"]:
+        volunteers.refuse_reserved(profile["name"])
     await set_exported(connection, volunteer_id, now, is_exported=profile.pop("allows_export"))
     await volunteers.change(connection, volunteer_id, **profile)
 

@@ -48,10 +48,12 @@ async def project_config(project: Project) -> Response:
 
 @router.get("/create_account.php")
 async def create_account(project: Project, request: Request, given: Given) -> Response:
+    # A client may send the name of the computer's user without asking for another.
+    name = "Volunteer" if volunteers.is_reserved(given["user_name"]) else given["user_name"]
     wanted = Application(
         given["email_addr"],
         given["passwd_hash"],
-        given["user_name"],
+        name,
         given["invite_code"],
         accepts_terms=given["consent_flag"] == "1",
     )
