@@ -9,6 +9,7 @@ from lxml import etree
 
 from minga import MingaError, Project
 from minga.boinc.importing.run import Wishes, import_project
+from minga.boinc.importing.source import address_of
 from minga.project_folder import ProjectFolder
 from minga.simulation.client import SimulatedClient
 from minga.simulation.messages import File, Finished, Machine, Task, write_upload
@@ -365,3 +366,10 @@ def test_a_project_with_flat_folders_and_downloads_at_its_own_path(moving):
     moving.start()
     assert moving.states("flat") == ["valid"]
     assert Visitor(moving).open(f"{old.url}login").status == 200
+
+
+def test_a_slash_in_the_databases_password_is_explained_and_not_shown():
+    with pytest.raises(MingaError, match="%2F") as refusal:
+        address_of(None, "mysql://boinc:secret/word@localhost/project")
+    assert "secret" not in str(refusal.value)
+    assert address_of(None, "mysql://b:secret%2Fword@localhost/p")["password"] == "secret/word"

@@ -65,13 +65,25 @@ def address_of(config: Config, url: str | None) -> dict[str, Any]:
         parts = urlsplit(f"//{config.options.text('db_host')}")
         user, password = config.options.text("db_user"), config.options.text("db_passwd")
         name = config.needed("db_name")
+    try:
+        port = parts.port
+    except ValueError:
+        # Its message would show a part of the password.
+        fix = (
+            "in --boinc-database, write a password's / ? # as %2F %3F %23"
+            if url
+            else "check db_host in config.xml"
+        )
+        raise MingaError(
+            f"the port of BOINC's database is not a number up to 65535; {fix}"
+        ) from None
     sockets = parse_qs(parts.query).get("socket", [])
-    if parts.hostname in (None, "localhost") and not parts.port:
+    if parts.hostname in (None, "localhost") and not port:
         usual = (os.environ.get("MYSQL_UNIX_PORT"), *_SOCKETS)
         sockets += [path for path in usual if path and Path(path).exists()]
     return {
         "host": parts.hostname or "localhost",
-        "port": parts.port or 3306,
+        "port": port or 3306,
         "unix_socket": next(iter(sockets), None),
         "user": user or None,
         "password": password,
