@@ -9,8 +9,7 @@ from minga.apps.manifest import Manifest
 from minga.apps.templates import Settings
 from minga.boinc.importing.config import Config
 from minga.boinc.importing.daemons import Hooks
-from minga.boinc.importing.people import words
-from minga.boinc.importing.source import Source
+from minga.boinc.importing.source import Source, words
 from minga.errors import MingaError, describe
 from minga.protocol.hand_written import Notes
 

@@ -23,8 +23,7 @@ from minga.boinc.importing.app_settings import OldApp
 from minga.boinc.importing.documents import Leaves, is_set, leaves_of, open_name, read_document
 from minga.boinc.importing.folder import Belongings
 from minga.boinc.importing.move import Move
-from minga.boinc.importing.people import words
-from minga.boinc.importing.source import Source
+from minga.boinc.importing.source import Source, words
 from minga.db import tables
 from minga.db.loading import restart_ids
 from minga.db.states import CreditOwner

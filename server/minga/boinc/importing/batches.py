@@ -10,7 +10,7 @@ from sqlalchemy import insert, update
 from minga.boinc.descriptions import shape_ending
 from minga.boinc.importing.app_settings import OldApp
 from minga.boinc.importing.move import Move
-from minga.boinc.importing.people import words
+from minga.boinc.importing.source import words
 from minga.db import tables
 from minga.db.loading import restart_ids
 from minga.db.states import JobState

@@ -9,7 +9,7 @@ from minga.boinc.importing.documents import read_document
 from minga.boinc.importing.files import downloads, fanned_out
 from minga.boinc.importing.move import Reading
 from minga.boinc.importing.old_jobs import JobReader
-from minga.boinc.importing.people import words
+from minga.boinc.importing.source import words
 from minga.db.states import JobState
 from minga.errors import MingaError
 from minga.files.blobs import blob_of

@@ -4,8 +4,9 @@ import orjson
 
 from minga.boinc.importing.apps import Versions
 from minga.boinc.importing.move import Move, moment
-from minga.boinc.importing.people import PAGE, plain_word, words
+from minga.boinc.importing.people import PAGE
 from minga.boinc.importing.report import OWNED_HOSTS
+from minga.boinc.importing.source import plain_word, words
 from minga.db.states import CreditOwner
 from minga.protocol.request import Profile
 

@@ -7,7 +7,7 @@ from minga.boinc.importing.batches import NewBatch
 from minga.boinc.importing.documents import command_line
 from minga.boinc.importing.move import Move
 from minga.boinc.importing.old_jobs import ASSIMILATED, OldJob
-from minga.boinc.importing.people import words
+from minga.boinc.importing.source import words
 from minga.boinc.importing.task_rows import Records, TaskRows
 from minga.db.states import JobState, TaskState
 from minga.jobs.lanes import Needs, first_position

@@ -19,7 +19,7 @@ from minga.boinc.importing.hosts import profile_of
 from minga.boinc.importing.job_rows import JobRows
 from minga.boinc.importing.move import Move
 from minga.boinc.importing.old_jobs import JobReader, OldJob, Workunit
-from minga.boinc.importing.people import words
+from minga.boinc.importing.source import words
 from minga.boinc.importing.task_rows import TaskRows
 from minga.db import tables
 from minga.db.states import JobState

@@ -14,8 +14,8 @@ from minga.boinc.importing.batches import Shape
 from minga.boinc.importing.documents import Document, is_set, open_name, read_document
 from minga.boinc.importing.files import fanned_out
 from minga.boinc.importing.move import Reading
-from minga.boinc.importing.people import words
 from minga.boinc.importing.report import IS_UNFINISHED
+from minga.boinc.importing.source import words
 from minga.boinc.importing.tasks import (
     OldTask,
     Result,

@@ -13,10 +13,10 @@ from minga.accounts.computing import ComputingByVenue
 from minga.accounts.passwords import imported_hash
 from minga.accounts.preferences import write_preferences
 from minga.boinc.importing.move import Move, moment
+from minga.boinc.importing.source import plain_word, words
 from minga.db.states import CreditOwner
 from minga.protocol.preferences import parse_computing_preferences, parse_project_preferences
 from minga.protocol.request import MalformedRequestError
-from minga.protocol.xmltext import free_text
 
 PAGE = 5000
 
@@ -65,18 +65,8 @@ _SUBMITTERS = """
 """
 _WEIGH = text("UPDATE volunteers SET weight = :weight WHERE id = :id")
 
-_WORD = re.compile(rb"[A-Za-z0-9_-]{1,40}")
 _CHANGED_AT = re.compile(rb"<mod_time>\s*([0-9]{1,10})[^<]*</mod_time>")
 _ORIGIN = re.compile(rb"<(mod_time|source_project|source_scheduler)>[^<]*</\1>")
-
-
-def words(stored: bytes | None) -> str:
-    return free_text(stored) if stored else ""
-
-
-def plain_word(stored: bytes | None) -> str:
-    """For what goes into replies as it is."""
-    return stored.decode() if stored and _WORD.fullmatch(stored) else ""
 
 
 def _web_address(stored: bytes | None) -> str:

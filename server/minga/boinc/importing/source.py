@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -10,11 +11,22 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from minga.boinc.importing.config import Config
 from minga.errors import MingaError
+from minga.protocol.xmltext import free_text
 
 Rows = Sequence[tuple[Any, ...]]
 
 _SOCKETS = ("/run/mysqld/mysqld.sock", "/var/lib/mysql/mysql.sock")
 _NO_SUCH_COLUMN_OR_TABLE = (1054, 1146)
+_WORD = re.compile(rb"[A-Za-z0-9_-]{1,40}")
+
+
+def words(stored: bytes | None) -> str:
+    return free_text(stored) if stored else ""
+
+
+def plain_word(stored: bytes | None) -> str:
+    """For what goes into replies as it is."""
+    return stored.decode() if stored and _WORD.fullmatch(stored) else ""
 
 
 class Source:

@@ -9,7 +9,7 @@ from minga.boinc.importing.files import bring
 from minga.boinc.importing.hosts import profile_of
 from minga.boinc.importing.move import Move, moment
 from minga.boinc.importing.old_jobs import OldJob
-from minga.boinc.importing.people import words
+from minga.boinc.importing.source import words
 from minga.boinc.importing.tasks import OldTask
 from minga.credit.scales import GPU_EFFICIENCY
 from minga.db.states import REPORTABLE, TaskState
