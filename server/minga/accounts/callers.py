@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from minga.errors import ForbiddenError
+
 Scope = Literal["read", "submit", "admin"]
 """Each includes those before it."""
 
@@ -30,3 +32,7 @@ class Caller:
         return scopes.index(self.scope) >= scopes.index(scope) and (
             scope != "admin" or self.is_admin
         )
+
+    def require(self, scope: Scope) -> None:
+        if not self.may(scope):
+            raise ForbiddenError(f"that takes a token with the scope {scope}")

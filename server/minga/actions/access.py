@@ -125,5 +125,4 @@ async def revoke_token(connection: Connection, token_id: int, caller: Caller) ->
     gone = delete(tables.tokens).where(columns.id == token_id, _may_manage(caller))
     if not (scope := await connection.scalar(gone.returning(columns.scope))):
         raise NotFoundError(f"there is no token {token_id}; `minga token list` shows them")
-    if not caller.may(scope):
-        raise ForbiddenError(f"that takes a token with the scope {scope}")
+    caller.require(scope)

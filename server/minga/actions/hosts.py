@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import Row, func, select, update
 
 from minga.accounts.hosts import set_trusted
+from minga.accounts.ids import id_in
 from minga.accounts.preferences import Venue
 from minga.actions.changes import Changes, changed_settings
 from minga.apps.fields import Strict
@@ -24,8 +25,7 @@ class _HostSettings(Strict):
 
 
 async def find_host(connection: Connection, host_id: str, owner_id: int | None = None) -> Row[Any]:
-    is_number = host_id.isascii() and host_id.isdigit() and len(host_id) < 10
-    is_it = hosts.c.id == (int(host_id) if is_number else 0)
+    is_it = hosts.c.id == id_in(host_id)
     host = (await connection.execute(select(hosts).where(is_it))).first()
     if not host or owner_id not in (None, host.volunteer_id):
         raise NotFoundError(f"there is no host with the id {host_id!r}")

@@ -10,6 +10,7 @@ from sqlalchemy import Row, select
 from minga.accounts import password_links, sessions, teams, volunteers
 from minga.accounts.consent import set_exported
 from minga.accounts.credentials import holds_role
+from minga.accounts.ids import id_in
 from minga.accounts.preferences import Venue
 from minga.actions.changes import Changes, changed_settings
 from minga.apps.fields import Strict, Weight
@@ -49,8 +50,8 @@ class _Profile(Strict):
 
 async def find_volunteer(connection: Connection, who: str) -> Row[Any]:
     columns = tables.volunteers.c
-    is_id = who.isascii() and who.isdigit() and len(who) < 10
-    named = columns.id == int(who) if is_id else columns.email == who.strip().lower()
+    number = id_in(who)
+    named = columns.id == number if number else columns.email == who.strip().lower()
     query = select(tables.volunteers).where(named).with_for_update(key_share=True)
     if row := (await connection.execute(query)).first():
         return row

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Row, text
 
+from minga.accounts.ids import id_in
 from minga.db.engine import Connection
 from minga.db.rows import starts_with
 from minga.errors import NotFoundError
@@ -102,9 +103,8 @@ async def named(connection: Connection, kind: Board, start: str, limit: int) -> 
         f"(SELECT {source} WHERE {starts_with(name, 'lower(:start)')} ORDER BY {name} LIMIT :limit)"
         for source, name in _NAMES[kind]
     )
-    number = int(start) if start.isascii() and start.isdigit() and len(start) < 10 else 0
     rest = f"id = ANY(ARRAY({ids}) || CAST(:id AS integer)) ORDER BY id <> :id, credit DESC"
-    return await _select(connection, kind, rest, start=start, id=number, limit=limit)
+    return await _select(connection, kind, rest, start=start, id=id_in(start), limit=limit)
 
 
 async def flagged(connection: Connection, flag: Literal["is_admin", "is_blocked"]) -> Listed:

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
+from minga.actions.changes import in_words
 from minga.apps.folder import MANIFEST_FILE
 from minga.apps.manifest import Manifest
-from minga.errors import MingaError, describe, suggest
+from minga.errors import MingaError, suggest
 from minga.project_folder import read_toml
 from minga.settings import Limits
 from minga.simulation.experiment import Outcome, run_batch
@@ -29,12 +28,10 @@ def _policy(base: dict[str, Any], changes: Mapping[str, Any]) -> tuple[Manifest,
     app, job, limits = (
         {key: changes[key] for key in keys if key in changes} for keys in _SECTIONS.values()
     )
-    try:
+    with in_words():
         manifest = Manifest.model_validate(base)
         job = manifest.job.model_dump() | job
         return Manifest.model_validate(base | app | {"job": job}), Limits(**limits)
-    except ValidationError as error:
-        raise MingaError(describe(error.errors())) from None
 
 
 def compare(

@@ -35,8 +35,7 @@ Reader = Annotated[Caller, Depends(caller)]
 
 def _with_scope(scope: Scope) -> Callable[[Caller], Awaitable[Caller]]:
     async def check(who: Reader) -> Caller:
-        if not who.may(scope):
-            raise ForbiddenError(f"that takes a token with the scope {scope}")
+        who.require(scope)
         return who
 
     return check

@@ -98,8 +98,7 @@ async def _caller(project: Services, operation: str, token: str) -> Caller:
                 "the authenticator must be a token from `minga token create` or the console; an "
                 "account key does not serve"
             )
-    if not caller.may(scope := _OPERATIONS[operation][0]):
-        raise ForbiddenError(f"that takes a token with the scope {scope}")
+    caller.require(_OPERATIONS[operation][0])
     return caller
 
 
