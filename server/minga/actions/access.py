@@ -71,9 +71,13 @@ async def remove_submitter(connection: Connection, who: str) -> None:
     await tokens.revoke_all(connection, volunteer.id)
 
 
-async def list_submitters(connection: Connection) -> list[SubmitterView]:
+async def list_submitters(
+    connection: Connection, only_id: int | None = None
+) -> list[SubmitterView]:
     names = dict((await connection.execute(select(tables.apps.c.id, tables.apps.c.name))).all())
     query = select(tables.submitters, tables.volunteers.c.email).join(tables.volunteers)
+    if only_id is not None:
+        query = query.where(tables.submitters.c.volunteer_id == only_id)
     return [
         SubmitterView(
             id=row.volunteer_id,

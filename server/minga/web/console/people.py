@@ -34,11 +34,10 @@ async def list_people(admin: Admin, before: Before = NEWEST) -> Response:
 async def show_person(admin: Admin, volunteer_id: Id, before: Before = NEWEST) -> Response:
     async with admin.engine.connect() as connection:
         who = await earners.one(connection, "volunteer", volunteer_id)
-        submitters = await access.list_submitters(connection)
         return admin.page(
             "console/person",
             who=who,
-            submitter=next((each for each in submitters if each.id == who.id), None),
+            submitter=next(iter(await access.list_submitters(connection, who.id)), None),
             hosts=await earners.hosts_of(connection, who.id, before, PAGE_SIZE),
             history=await credit_over_time(connection, "volunteer", who, admin.now),
             apps=[app.name for app in await list_apps(connection)],
