@@ -105,7 +105,7 @@ def credit(
 
 
 @commands.command()
-def usage(batch: Annotated[str | None, typer.Argument()] = None, as_json: Json = False) -> None:
+def usage(batch: AnyBatch = None, as_json: Json = False) -> None:
     """The computing that each batch has taken, by version. Purged jobs count too."""
     rows = Project().usage(batch)
     print_json(rows) if as_json else _print(tables.usage(rows), "No task has been sent yet.")
