@@ -59,9 +59,7 @@ async def remove_admin(connection: Connection, volunteer_id: int, caller: Caller
     if volunteer_id == caller.id or not (await find_volunteer(connection, str(caller.id))).is_admin:
         raise ForbiddenError("only another admin can take that role away")
     await volunteers.change(connection, volunteer_id, is_admin=False, is_confirmed=False)
-    await connection.execute(
-        delete(tables.tokens).where(tables.tokens.c.volunteer_id == volunteer_id)
-    )
+    await tokens.revoke_all(connection, volunteer_id)
 
 
 async def remove_submitter(connection: Connection, who: str) -> None:
@@ -70,14 +68,16 @@ async def remove_submitter(connection: Connection, who: str) -> None:
     is_theirs = tables.submitters.c.volunteer_id == volunteer.id
     if not (await connection.execute(delete(tables.submitters).where(is_theirs))).rowcount:
         raise NotFoundError(f"{volunteer.email} is not a submitter")
-    await connection.execute(
-        delete(tables.tokens).where(tables.tokens.c.volunteer_id == volunteer.id)
-    )
+    await tokens.revoke_all(connection, volunteer.id)
 
 
-async def list_submitters(connection: Connection) -> list[SubmitterView]:
+async def list_submitters(
+    connection: Connection, only_id: int | None = None
+) -> list[SubmitterView]:
     names = dict((await connection.execute(select(tables.apps.c.id, tables.apps.c.name))).all())
     query = select(tables.submitters, tables.volunteers.c.email).join(tables.volunteers)
+    if only_id is not None:
+        query = query.where(tables.submitters.c.volunteer_id == only_id)
     return [
         SubmitterView(
             id=row.volunteer_id,
@@ -129,5 +129,4 @@ async def revoke_token(connection: Connection, token_id: int, caller: Caller) ->
     gone = delete(tables.tokens).where(columns.id == token_id, _may_manage(caller))
     if not (scope := await connection.scalar(gone.returning(columns.scope))):
         raise NotFoundError(f"there is no token {token_id}; `minga token list` shows them")
-    if not caller.may(scope):
-        raise ForbiddenError(f"that takes a token with the scope {scope}")
+    caller.require(scope)

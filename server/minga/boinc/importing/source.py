@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -10,11 +11,22 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from minga.boinc.importing.config import Config
 from minga.errors import MingaError
+from minga.protocol.xmltext import free_text
 
 Rows = Sequence[tuple[Any, ...]]
 
 _SOCKETS = ("/run/mysqld/mysqld.sock", "/var/lib/mysql/mysql.sock")
 _NO_SUCH_COLUMN_OR_TABLE = (1054, 1146)
+_WORD = re.compile(rb"[A-Za-z0-9_-]{1,40}")
+
+
+def words(stored: bytes | None) -> str:
+    return free_text(stored) if stored else ""
+
+
+def plain_word(stored: bytes | None) -> str:
+    """For what goes into replies as it is."""
+    return stored.decode() if stored and _WORD.fullmatch(stored) else ""
 
 
 class Source:
@@ -65,13 +77,25 @@ def address_of(config: Config, url: str | None) -> dict[str, Any]:
         parts = urlsplit(f"//{config.options.text('db_host')}")
         user, password = config.options.text("db_user"), config.options.text("db_passwd")
         name = config.needed("db_name")
+    try:
+        port = parts.port
+    except ValueError:
+        # Its message would show a part of the password.
+        fix = (
+            "in --boinc-database, write a password's / ? # as %2F %3F %23"
+            if url
+            else "check db_host in config.xml"
+        )
+        raise MingaError(
+            f"the port of BOINC's database is not a number up to 65535; {fix}"
+        ) from None
     sockets = parse_qs(parts.query).get("socket", [])
-    if parts.hostname in (None, "localhost") and not parts.port:
+    if parts.hostname in (None, "localhost") and not port:
         usual = (os.environ.get("MYSQL_UNIX_PORT"), *_SOCKETS)
         sockets += [path for path in usual if path and Path(path).exists()]
     return {
         "host": parts.hostname or "localhost",
-        "port": parts.port or 3306,
+        "port": port or 3306,
         "unix_socket": next(iter(sockets), None),
         "user": user or None,
         "password": password,
