@@ -1,5 +1,6 @@
 """A task's result, as an app's own functions see it."""
 
+import errno
 import hashlib
 import shutil
 from base64 import b64decode
@@ -8,9 +9,24 @@ from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from typing import IO, Any, NamedTuple
+from zipfile import BadZipFile
 
 from minga.errors import suggest
 from minga.launcher.launch import open_archive, unpack
+
+
+@contextmanager
+def _naming_damage() -> Iterator[None]:
+    """`zipfile` lets these through, from odd names, flags, sizes and offsets."""
+    try:
+        yield
+    except (ValueError, NotImplementedError, EOFError, OverflowError) as error:
+        raise BadZipFile(str(error)) from None
+    except OSError as error:
+        # Any other is the server's own fault.
+        if error.errno != errno.EINVAL:
+            raise
+        raise BadZipFile("it points outside itself") from None
 
 
 class File(NamedTuple):
@@ -37,9 +53,9 @@ class File(NamedTuple):
                     yield member
 
     def members(self) -> dict[str, File]:
-        """Of a folder."""
+        """Of a folder. Any damage is a BadZipFile."""
         found = {}
-        with self.open() as file, open_archive(file) as packed:
+        with self.open() as file, _naming_damage(), open_archive(file) as packed:
             for name in filter(lambda name: not name.endswith("/"), packed.namelist()):
                 with packed.open(name) as member:
                     sha256 = hashlib.file_digest(member, "sha256").hexdigest()  # type: ignore[call-overload]
