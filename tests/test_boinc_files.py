@@ -103,6 +103,12 @@ def test_a_faulty_file_is_refused_with_its_cause(tmp_path, change, message):
         read_app(project_with(tmp_path, **change), KEY)
 
 
+def test_one_ignored_output_needs_no_list(tmp_path):
+    folder = project_with(tmp_path)
+    (folder / "app.toml").write_text('name = "seeds"\nvalidator.ignore = "log"')
+    assert read_app(folder, KEY)[0].manifest.validator.kind == "gzip"
+
+
 def test_only_a_published_app_needs_no_versions(server, tmp_path):
     (tmp_path / "app.toml").write_text('name = "new"')
     with pytest.raises(MingaError, match="has no versions"):

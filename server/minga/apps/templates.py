@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
+from minga.apps.hook_settings import Phrases
 from minga.protocol.hand_written import Notes, Section, read_section
 from minga.units import DAY
 
@@ -166,15 +169,29 @@ def settings_from_templates(name: str, folders: list[Path], notes: Notes) -> Set
     return combined(inputs, outputs) if inputs or outputs else {}
 
 
+class _ValidatorShape(BaseModel, extra="allow"):
+    ignore: Phrases = []
+
+
+class _Shapes(BaseModel):
+    """Of the settings that `under` looks into, before a manifest has checked them."""
+
+    job: Settings = {}
+    validator: _ValidatorShape
+    outputs: list[str] = []
+    gzipped: list[str] = []
+
+
 def under(own: Settings, templates: Settings) -> Settings:
     """The templates' settings, under an app's own, with what follows from them."""
-    settings = templates | own | {"job": templates.get("job", {}) | own.get("job", {})}
+    chosen = own.get("validator", {})
+    given = _Shapes.model_validate(
+        own | {"validator": {"kind": chosen} if isinstance(chosen, str) else chosen}
+    )
+    settings = templates | own | {"job": templates.get("job", {}) | given.job}
     if "credit" in templates.get("job", {}) and settings.setdefault("credit", "fixed") != "fixed":
         del settings["job"]["credit"]
-    chosen = own.get("validator", {})
-    validator = templates.get("validator", {}) | (
-        {"kind": chosen} if isinstance(chosen, str) else chosen
-    )
+    validator = templates.get("validator", {}) | given.validator.model_dump(exclude_unset=True)
     outputs = settings.get("outputs", [])
     compared = set(outputs) - set(validator.get("ignore", []))
     if outputs and validator.get("kind", "bitwise") == "bitwise":

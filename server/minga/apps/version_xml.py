@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from minga.apps.layouts import Layout
 from minga.apps.manifest import VersionKind, VersionOptions
 from minga.apps.program_files import inspect_program
-from minga.errors import suggest
+from minga.errors import describe, suggest
 from minga.protocol.hand_written import Notes, Section, read_section
 
 VERSION_FILE = "version.xml"
@@ -16,7 +18,11 @@ _FILE = ("physical_name", "logical_name", "main_program", "copy_file", "gzip", "
 
 def read_options(version: Section) -> VersionOptions:
     switches = {tag: version.flag(tag) for tag in _SWITCHES}
-    return VersionOptions(**switches, file_prefix=version.text("file_prefix").strip("/") or None)
+    prefix = version.text("file_prefix").strip("/") or None
+    try:
+        return VersionOptions(**switches, file_prefix=prefix)
+    except ValidationError as error:
+        raise version.error(describe(error.errors())) from None
 
 
 def lay_out_as_described(folder: Path, paths: dict[str, Path], notes: Notes) -> Layout:

@@ -98,7 +98,7 @@ class PlanClass:
         threads = min(spec.max_threads, host.cpus)
         if spec.mem_usage_per_cpu_mb:
             spare = host.profile.usable_memory / MB - spec.mem_usage_base_mb
-            threads = min(threads, int(spare / spec.mem_usage_per_cpu_mb))
+            threads = int(min(threads, max(0, spare / spec.mem_usage_per_cpu_mb)))
         return max(1, threads)
 
     def _cards(self, host: Hardware, gpu: Gpu) -> float:

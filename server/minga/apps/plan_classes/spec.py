@@ -41,7 +41,7 @@ _DERIVED_NAME = re.compile(r"(^|_)c[0-9.]+_g[0-9.]+$")
 def compile_posix(pattern: str) -> re.Pattern[str]:
     try:
         return re.compile(re.sub(r"\[:(\w+):\]", lambda named: _POSIX_CLASSES[named[1]], pattern))
-    except (re.error, KeyError) as error:
+    except (re.error, KeyError, OverflowError) as error:
         raise ValueError(f"{pattern!r} is not a regular expression ({error})") from None
 
 
