@@ -18,6 +18,7 @@ from minga.insight.polls import Poll
 from minga.insight.routing import Comparison
 from minga.insight.tallies import add_to_tallies
 from minga.jobs.lanes import Scale
+from minga.jobs.store import inherited_scale
 
 
 @dataclass(slots=True)
@@ -34,11 +35,8 @@ class Lesson:
 
 _WANTED = Rows("wanted", "app_id integer, batch_id integer, bucket text, label text")
 _LOAD = text(f"""
-    SELECT own.evidence, own.scale, (
-            SELECT scale FROM estimates WHERE app_id = wanted.app_id AND bucket = wanted.bucket
-                AND is_proven
-            ORDER BY batch_id DESC LIMIT 1
-        ), route.evidence, route.verdict, app.versions_changed_at, wanted.batch_id, wanted.bucket,
+    SELECT own.evidence, own.scale, {inherited_scale("wanted.app_id", "wanted.bucket")},
+        route.evidence, route.verdict, app.versions_changed_at, wanted.batch_id, wanted.bucket,
         wanted.label
     FROM {_WANTED}
     CROSS JOIN LATERAL (SELECT versions_changed_at FROM apps WHERE id = wanted.app_id LIMIT 1) app

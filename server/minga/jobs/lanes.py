@@ -41,9 +41,6 @@ class Scale(NamedTuple):
     is_doubtful: bool = False
     """The times rest on the word of too few volunteers."""
 
-    def time(self, *, on_gpu: bool) -> float:
-        return self.gpu_time if on_gpu else self.cpu_time
-
     def apply(self, declared: Needs, *, on_gpu: bool) -> Needs:
         return Needs(
             declared.flops * (self.gpu_time if on_gpu else self.cpu_time),

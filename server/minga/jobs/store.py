@@ -51,17 +51,25 @@ _NARROWED = text(f"""
     ) FROM {_NARROWINGS}
 """)
 
+
+def inherited_scale(app_id: str, bucket: str) -> str:
+    """A subquery for what a batch starts from: its app's last proven estimate for that size."""
+    return f"""(
+        SELECT scale FROM estimates WHERE app_id = {app_id} AND bucket = {bucket} AND is_proven
+        ORDER BY batch_id DESC LIMIT 1
+    )"""
+
+
 # A batch that CPUs leave waiting goes on trial again.
-_COLUMNS = """
+_COLUMNS = f"""
     lane.id, home.id, batch.id, batch.app_id, batch.owner_id, batch.weight,
     (SELECT weight FROM volunteers WHERE id = batch.owner_id),
     (batch.time_taken + 1e-9) / (batch.time_expected + 1e-9), batch.inputs, batch.outputs,
     batch.quorum, batch.optional_outputs, home.flops, home.memory, home.disk, home.deadline,
-    batch.terms, home.terms, CASE WHEN lane.home_id IS NULL THEN '{}' ELSE lane.terms END,
+    batch.terms, home.terms, CASE WHEN lane.home_id IS NULL THEN '{{}}' ELSE lane.terms END,
     date_part('epoch', batch.begun_at), total - done - failed - cancelled,
     (SELECT scale FROM estimates WHERE batch_id = batch.id AND bucket = home.bucket),
-    (SELECT scale FROM estimates WHERE app_id = batch.app_id AND bucket = home.bucket
-        AND is_proven ORDER BY batch_id DESC LIMIT 1),
+    {inherited_scale("batch.app_id", "home.bucket")},
     app.label, (
         SELECT CASE WHEN verdict = 'cpu' AND now() - greatest(batch.begun_at, (
             SELECT ended_at FROM jobs WHERE batch_id = batch.id AND end_rank = batch.last_rank
