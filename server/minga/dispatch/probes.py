@@ -54,7 +54,8 @@ def probe_for(lane: Lane, fleet: Sequence[Devices]) -> tuple[float, ...]:
         return 1, 1, 1
     needs, middle = lane.declared, len(fleet) // 2
     pace = sorted((each.wall_pace for each in fleet), reverse=True)[(len(fleet) - 1) // 2]
-    memory, disk = (sorted(column)[middle] for column in zip(*(d[-2:] for d in fleet), strict=True))
+    memory = sorted(each.memory for each in fleet)[middle]
+    disk = sorted(each.disk for each in fleet)[middle]
     # A lane's jobs need up to twice what its easiest does.
     room = (
         needs.deadline / pace / needs.flops / 2,

@@ -12,6 +12,7 @@ from minga.dispatch.census import take_census
 from minga.dispatch.fleet import survey
 from minga.dispatch.hurry import mark_late_tasks
 from minga.dispatch.probes import send_probes
+from minga.dispatch.release import release_stuck
 from minga.duties.alarms import watch
 from minga.duties.figures import keep_history, refresh_figures
 from minga.figures.export import export_statistics
@@ -25,7 +26,6 @@ from minga.results.deliveries import deliver_due
 from minga.results.generators import generate
 from minga.results.hooked import Workplace
 from minga.results.inspections import inspect_due
-from minga.results.release import release_stuck
 from minga.results.review import review_due_jobs
 from minga.results.reviews import time_out_overdue
 from minga.units import HOUR, MINUTE

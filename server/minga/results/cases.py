@@ -12,7 +12,7 @@ from minga.db.engine import Connection
 from minga.db.states import Finding, JobState, TaskState, sql_list
 from minga.insight.estimates import is_credible_shortage, may_grow
 from minga.insight.outcomes import Limit, limit_met
-from minga.jobs.lanes import Needs, Terms, terms_in_force
+from minga.jobs.lanes import Needs, Scale, Terms, terms_in_force
 from minga.results.distrust import Distrust, Recall
 from minga.results.lifecycle import (
     BLAMED,
@@ -137,7 +137,7 @@ class Case:
 
 _LOCK_JOBS = text(f"""
     SELECT {", ".join(JobRow._fields[:-3])}, lane.terms, lane.bucket, (
-        SELECT NULLIF(scale[3], 1) FROM estimates
+        SELECT NULLIF(scale[{Scale._fields.index("memory") + 1}], 1) FROM estimates
         WHERE batch_id = job.batch_id AND bucket = lane.bucket
     ) FROM (SELECT * FROM jobs WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE) job,
         LATERAL (SELECT terms, bucket FROM lanes WHERE id = lane_id LIMIT 1) lane

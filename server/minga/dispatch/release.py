@@ -5,19 +5,24 @@ from datetime import datetime
 from sqlalchemy import text
 
 from minga.db.engine import Connection
+from minga.dispatch.horizons import Devices
+
+_MEMORY, _DISK = (
+    f"CAST(devices -> {Devices._fields.index(n)} AS float8)" for n in ("memory", "disk")
+)
 
 # The demand for a reliable or larger host goes first, and the commitment after a second wait.
 # Nobody waits for a host larger than any in the survey.
-_RELEASE = text("""
+_RELEASE = text(f"""
     WITH stuck AS (
         SELECT job.id, waiting.attempts, lane.wants_reliable
         FROM (
             SELECT lane.id, terms ? 'needs_reliable' OR wants_larger AS wants_reliable,
-                terms ?| '{committed_version,host_class}' AS is_committed,
+                terms ?| '{{committed_version,host_class}}' AS is_committed,
                 CASE WHEN wants_larger AND fleet <> '[]' AND NOT EXISTS (
                     SELECT FROM jsonb_array_elements(fleet) devices
-                    WHERE CAST(devices -> 6 AS float8) >= memory * CAST(growth -> 0 AS float8)
-                        AND CAST(devices -> 7 AS float8) >= disk * CAST(growth -> 1 AS float8)
+                    WHERE {_MEMORY} >= memory * CAST(growth -> 0 AS float8)
+                        AND {_DISK} >= disk * CAST(growth -> 1 AS float8)
                 ) THEN 0 ELSE CAST(manifest ->> 'release_after' AS float8) END AS patience
             FROM (
                 SELECT id, batch_id, home_id, CAST(terms AS jsonb) FROM lanes
