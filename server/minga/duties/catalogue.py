@@ -14,7 +14,8 @@ from minga.dispatch.hurry import mark_late_tasks
 from minga.dispatch.probes import send_probes
 from minga.dispatch.release import release_stuck
 from minga.duties.alarms import watch
-from minga.duties.figures import keep_history, refresh_figures
+from minga.duties.figures import refresh_figures
+from minga.duties.history import keep_history
 from minga.figures.export import export_statistics
 from minga.files.deletion import delete_loose_files
 from minga.files.links import Links

@@ -1,42 +1,19 @@
-"""Keeps the figures that pages show fresh, and forgets what has had its time."""
+"""Keeps the figures that pages show fresh."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
-from sqlalchemy import text
-
-from minga.accounts.attempts import COUNTS_FOR
-from minga.accounts.output_passes import PASSES_LAST
-from minga.db.engine import Connection, Engine, allow_any_plan
+from minga.db.engine import Engine, allow_any_plan
 from minga.db.locks import Lock, if_free
-from minga.db.states import REPORTABLE, sql_list
 from minga.figures.backlogs import BACKLOGS
 from minga.figures.community import COMMUNITY, LEADERS
 from minga.figures.fleet import FLEET, REACH
-from minga.figures.history import note_credit, take_sample
+from minga.figures.history import take_sample
 from minga.figures.reports import REPORTS
 from minga.figures.snapshots import Figure, is_small
 from minga.figures.work import WORK
 
 _FIGURES: list[Figure[Any]] = [WORK, BACKLOGS, FLEET, COMMUNITY, LEADERS, REACH, *REPORTS.values()]
-_FORGETTING = {
-    "DELETE FROM sessions WHERE expires_at < :then": timedelta(0),
-    "DELETE FROM attempts WHERE made_at < :then": COUNTS_FOR,
-    """UPDATE volunteers SET signup_network = NULL
-    WHERE signup_network IS NOT NULL AND created_at < :then""": timedelta(hours=1),
-    """DELETE FROM scale_history old WHERE set_at < :then AND EXISTS (
-        SELECT FROM scale_history WHERE version_id = old.version_id
-            AND set_at > old.set_at AND set_at < date_trunc('day', old.set_at) + interval '1 day'
-    )""": timedelta(days=2),
-    "DELETE FROM samples WHERE taken_at < :then": timedelta(days=30),
-    "DELETE FROM output_passes WHERE issued_at < :then": PASSES_LAST,
-    f"""DELETE FROM old_names WHERE (SELECT imported_at < :then FROM project) AND NOT EXISTS (
-        SELECT FROM tasks WHERE (job_id, attempt) = (old_names.job_id, old_names.attempt)
-            AND state IN {sql_list(REPORTABLE)}
-    )""": timedelta(days=7),
-    "DELETE FROM withdrawals WHERE withdrawn_at < :then": timedelta(days=60),
-    "DELETE FROM audit WHERE created_at < :then": timedelta(days=366),
-}
 
 
 async def refresh_figures(engine: Engine, now: datetime) -> int:
@@ -49,13 +26,4 @@ async def refresh_figures(engine: Engine, now: datetime) -> int:
             await allow_any_plan(connection)
             count += await take_sample(connection, now)
             await connection.commit()
-    return count
-
-
-async def keep_history(connection: Connection, now: datetime) -> int:
-    """Return how many rows changed."""
-    await allow_any_plan(connection)
-    count = await note_credit(connection, now)
-    for statement, age in _FORGETTING.items():
-        count += (await connection.execute(text(statement), {"then": now - age})).rowcount
     return count
