@@ -152,3 +152,15 @@ def test_each_duty_shows_its_last_run_backlog_and_error(server):
     minga = Commands(server.folder.root)
     assert "broken" in minga.error("run", "census")
     assert "broken" in next(line for line in minga("duties").splitlines() if "census" in line)
+
+
+def test_tallies_are_forgotten_a_year_after_a_batch_with_no_jobs_left(server):
+    old = server.submit(batch="old")
+    server.submit(batch="kept")
+    compute(server.client(server.admin.weak_key), tasks=2), server.run("credit")
+    old.retire(), server.run("purge")
+    usage, batches = server.project.usage(), "SELECT batch_id FROM tallies ORDER BY 1"
+    server.run("history", days_later=360)
+    assert server.sql(batches) == [(1,), (2,)]
+    server.run("history", days_later=370)
+    assert (server.sql(batches), server.project.usage()) == ([(2,)], usage)

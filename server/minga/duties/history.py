@@ -27,6 +27,11 @@ _FORGETTING = {
     )""": timedelta(days=7),
     "DELETE FROM withdrawals WHERE withdrawn_at < :then": timedelta(days=60),
     "DELETE FROM audit WHERE created_at < :then": timedelta(days=366),
+    # A batch at a time, so that no report shows a part of one.
+    """DELETE FROM tallies WHERE batch_id = ANY(ARRAY(
+        SELECT batch_id FROM tallies WHERE batch_id IN (SELECT id FROM batches WHERE purged = total)
+        GROUP BY batch_id HAVING max(updated_at) < :then
+    ))""": timedelta(days=366),
 }
 
 
