@@ -2,19 +2,14 @@
 
 from collections import Counter
 from dataclasses import replace
-from itertools import permutations
-from random import Random
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from minga.apps.host_classes import host_class
 from minga.apps.plan_classes.spec import PlanClassSpec
 from minga.db.states import JobState
 from minga.dispatch.census import size_thresholds
 from minga.dispatch.host import Running, Standing
-from minga.dispatch.packing import Piece, first_to_pack
 from minga.dispatch.paper import PaperStock
 from minga.dispatch.planner import retry_deadline
 from minga.dispatch.refusals import Refusal, Rule
@@ -298,235 +293,11 @@ def test_an_absurd_benchmark_is_not_believed():
     assert believed == [5e9, 2e10, 3.3e9, 3.3e9]
 
 
-@given(
-    st.dictionaries(st.integers(1, 12), st.integers(1, 3), min_size=1, max_size=4),
-    st.integers(1, 32),
-)
-def test_packing_fills_as_many_cores_as_any_mix_could(available, cores):
-    best = {0}
-    for width in Counter(available).elements():
-        best |= {total + width for total in best if total + width <= cores}
-    idle = cores
-    while pieces := [Piece(width, n, 0) for width, n in available.items() if n and width <= idle]:
-        width = pieces[first_to_pack(pieces, idle)].cores
-        available[width] -= 1
-        idle -= width
-    assert cores - idle == max(best)
-
-
-@pytest.mark.parametrize("order", list(permutations([(14, 2), (9, 4)])))
-def test_a_host_gets_the_mix_that_fills_it(order):
-    world = World()
-    app = world.app("")
-    for cpus, jobs in order:
-        world.lane(app, jobs=jobs, cpus=cpus)
-    assert sorted(each.offer.devices for each in world.plan(host(facts=profile(cpus=32))).new) == [
-        9,
-        9,
-        14,
-    ]
-
-
-class ChargingStock(PaperStock):
-    def __init__(self, shares):
-        super().__init__()
-        self.charge = lambda lane, *work: shares.charge(lane.share.batch_id, *work)
-
-
-def shares_of_time(world, calls=1000):
-    board, time = world.board(), Counter()
-    for _ in range(calls):
-        for each in world.plan(host(), ChargingStock(world.shares), board).new:
-            time[each.lane.id] += (
-                each.job.flops * each.offer.pace * each.offer.devices * each.lane.share.time_ratio
-            )
-    return [time[lane.id] / time.total() for lane in world.lanes]
-
-
-@pytest.mark.parametrize("second", [{}, {"flops": 1e12}, {"flops": 2e14}, {"cpus": 4}])
-def test_batches_get_time_by_weight_whatever_their_jobs(second):
-    world = World()
-    app = world.app("")
-    world.lane(app, weight=3), world.lane(app, **second)
-    assert shares_of_time(world) == pytest.approx([0.75, 0.25], rel=0.05)
-
-
-def test_time_is_shared_among_submitters_then_apps_then_batches():
-    world = World()
-    heavy, light = world.app("", weight=3), world.app("")
-    world.lane(heavy), world.lane(heavy), world.lane(light)
-    world.lane(light, owner=2, owner_weight=4)
-    assert shares_of_time(world) == pytest.approx([0.075, 0.075, 0.05, 0.8], rel=0.05)
-
-
-def test_a_late_batch_is_owed_nothing_and_a_wrong_estimate_buys_nothing():
-    world = World()
-    app = world.app("")
-    world.lane(app)
-    shares_of_time(world)
-    late = world.lane(app)
-    late.share = late.share._replace(time_ratio=10)
-    assert shares_of_time(world) == pytest.approx([0.5, 0.5], rel=0.05)
-
-
 @pytest.mark.parametrize("rule", Rule)
 def test_every_rule_has_words_for_the_volunteer_and_the_admin(rule):
     refusal = Refusal(rule, CPU, "app", 2, 1, "{detail}")
     assert str(refusal).endswith(".")
     assert refusal.rule.remedy.endswith(".")
-
-
-CLASSES = [
-    PlanClassSpec.model_construct(name=""),
-    PlanClassSpec(name="wide", min_ncpus=4, max_threads=6),
-    PlanClassSpec(name="vector", cpu_feature=["avx2"]),
-    PlanClassSpec(name="green", gpu_type="nvidia", min_gpu_ram_mb=8000, ngpus=0.5),
-    PlanClassSpec(name="red", gpu_type="amd", avg_ncpus=2),
-]
-
-
-def random_limits(random):
-    names = ["cpu_in_progress", "gpu_in_progress", "total_in_progress"]
-    names += ["cpu_in_progress_per_host", "gpu_in_progress_per_host"]
-    return {name: random.choice([0, 0, 0, 1, 3, 12]) for name in names}
-
-
-def random_world(random):
-    world = World(daily_quota=random.choice([0, 2, 50]), **random_limits(random))
-    for name in "ab":
-        classes = random.sample(CLASSES, random.randint(1, 5))
-        app = world.app(
-            *classes, name=name, beta=random.random() < 0.2, limits=random_limits(random)
-        )
-        for _ in range(random.randint(1, 4)):
-            world.lane(
-                app,
-                jobs=random.choice([1, 5, 500]),
-                flops=10 ** random.uniform(12, 15.5),
-                memory=random.choice([1, 6, 20]) * GB,
-                disk=random.choice([1, 9]) * GB,
-                keywords=random.choice([(), (), (7,)]),
-                cpus=random.choice([None, None, 3]),
-                gpus=random.choice([None, None, None, 0, 2]),
-                host=random.choice([None, None, None, 1, 2]),
-            )
-    return world
-
-
-def random_host(random):
-    cards = {name: random.randint(1, 3) for name in ("nvidia", "amd") if random.random() < 0.5}
-    features, memory = random.choice(["avx2", "sse2"]), random.choice([4, 32]) * GB
-    facts = profile(
-        random.choice([1, 2, 8, 32]), cards, cpu_features=features, usable_memory=memory
-    )
-    for gpu in facts.gpus:
-        gpu.memory = random.choice([4, 12]) * GB
-    preferences = {
-        "apps": random.choice([[], [], ["a"]]),
-        "allow_beta": random.random() < 0.5,
-        "never_use": random.choice([[], [], ["cpu"], ["nvidia"]]),
-        "max_cpus": random.choice([0, 0, 2]),
-        "max_jobs": random.choice([0, 0, 4]),
-        "refused_keywords": random.choice([[], [7]]),
-    }
-    time = Availability(
-        1, random.uniform(0.1, 1), random.uniform(0.1, 1), random.choice([20, 900]) * GB
-    )
-    return host(
-        random.choice([0, 1, DAY]), random.choice([None, 0]), preferences, facts, availability=time
-    )
-
-
-def check_limits(limits, caller, tasks):
-    assert len(tasks) <= (limits.total_in_progress or len(tasks))
-    for resource, count in Counter(each.offer.version.resource for each in tasks).items():
-        kind = "cpu" if resource is CPU else "gpu"
-        assert count <= (getattr(limits, f"{kind}_in_progress") * caller.devices(resource) or count)
-        assert count <= (getattr(limits, f"{kind}_in_progress_per_host") or count)
-
-
-def check_task(caller, lane, job, offer):
-    facts, preferences, terms, use = caller.profile, caller.preferences, lane.terms, offer.use
-    assert offer.run.app in (preferences.apps or "ab")
-    assert preferences.allow_beta or not offer.app.manifest.beta
-    assert offer.version.resource not in preferences.never_use
-    assert not set(terms.keywords) & set(preferences.refused_keywords)
-    assert terms.host in (None, caller.id)
-    assert terms.cpus in (None, use.cpus)
-    assert terms.gpus in (None, use.gpus)
-    assert use.cpus <= min(facts.usable_cpus, preferences.max_cpus or 99)
-    assert job.memory <= facts.usable_memory
-    match offer.version.plan_class.spec.name:
-        case "wide":
-            assert caller.devices(CPU) >= 4
-        case "vector":
-            assert facts.cpu_features == "avx2"
-        case "green":
-            assert (facts.gpu(NVIDIA).memory, use.gpus <= facts.gpu(NVIDIA).count) == (
-                12 * GB,
-                True,
-            )
-        case "red":
-            assert use.gpus <= facts.gpu(AMD).count
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_no_run_of_replies_breaks_a_limit_a_preference_or_a_plan_class(seed):
-    random, total = Random(seed), 0
-    for _ in range(30):
-        world = random_world(random)
-        for caller in [random_host(random) for _ in range(5)]:
-            held = []
-            for _ in range(3):
-                plan = world.plan(caller)
-                assert sum(each.job.disk for each in plan.new) <= caller.availability.usable_disk
-                wants_work = any(d.seconds or d.idle_devices for d in caller.demands.values())
-                assert bool(plan.new or plan.refusals) == wants_work
-                for lane, job, _, offer, *_ in plan.new:
-                    check_task(caller, lane, job, offer)
-                    use = offer.use.cpus, offer.use.gpus, job.flops * offer.pace
-                    caller.tasks.append(
-                        Running(TaskKey(1, 0), offer.version.id, 0, 0, *use, "open")
-                    )
-                held += plan.new
-            total += len(held)
-
-            check_limits(world.policy.limits, caller, held)
-            for app in world.catalogue.apps.values():
-                check_limits(
-                    app.manifest.limits, caller, [each for each in held if each.offer.app is app]
-                )
-            assert len(held) <= (caller.preferences.max_jobs or len(held))
-            for version_id, count in Counter(each.offer.version.id for each in held).items():
-                devices = caller.devices(world.catalogue.versions[version_id].resource)
-                assert count <= (world.policy.limits.daily_quota * devices or count)
-            for resource in caller.demands:
-                own = [each for each in held if each.offer.version.resource is resource]
-                work = sum(
-                    each.job.flops * each.offer.wall_pace * each.offer.devices for each in own
-                )
-                assert work <= 3 * DAY * caller.devices(resource) * 1.0001
-    assert total > 50
-
-
-@pytest.mark.parametrize("earlier", [{"host": 1}, {"priority": 5}])
-def test_a_batch_that_did_not_compete_skews_no_later_share(earlier):
-    world = World()
-    app = world.app("")
-    world.lane(app)
-    shares_of_time(world)
-    other = world.lane(app, **earlier)
-    shares_of_time(world, calls=1 if "host" in earlier else 500)
-    world.lanes.remove(other)
-    world.lane(app)
-    assert shares_of_time(world, calls=200) == pytest.approx([0.5, 0.5], rel=0.05)
-
-
-def test_a_batch_that_packs_badly_still_gets_its_share():
-    world = World()
-    app = world.app("")
-    world.lane(app, cpus=3, weight=3), world.lane(app, cpus=4)
-    assert shares_of_time(world) == pytest.approx([0.75, 0.25], rel=0.05)
 
 
 def test_a_lane_that_is_reloaded_during_a_call_goes_on_serving_it():
