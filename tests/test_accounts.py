@@ -7,13 +7,12 @@ from types import SimpleNamespace
 import pytest
 from aiosmtpd.controller import Controller
 
+from bench.neighbours import eventually, free_port
 from minga import MingaError
 from minga.accounts.passwords import client_digest
 from minga.db.tables import metadata
 from minga.protocol.resources import Resource
 from tests.support.browsing import PASSWORD, Visitor, admin_of, call, earning, submitter_of
-from tests.support.processes import free_port
-from tests.support.server import eventually
 
 
 @pytest.mark.parametrize(

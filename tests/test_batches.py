@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from bench.neighbours import eventually
 from minga import MingaError, Project
 from minga.jobs.forecast import forecast, window
 from minga.jobs.views import JobCounts
@@ -20,7 +21,7 @@ from minga.simulation.volunteer import run_task
 from minga.units import GB, MB
 from tests.support.processes import Commands
 from tests.support.proxy import cutting_proxy
-from tests.support.server import compute, eventually
+from tests.support.server import compute
 
 
 @pytest.fixture

@@ -6,9 +6,10 @@ from zipfile import ZipFile
 import pytest
 from playwright.sync_api import expect
 
+from bench.neighbours import eventually
 from minga import Project
 from tests.support.browsing import PASSWORD, chromium
-from tests.support.server import compute, eventually, fail, write_app
+from tests.support.server import compute, fail, write_app
 
 expect.set_options(timeout=30_000)
 

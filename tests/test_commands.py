@@ -2,8 +2,9 @@ import re
 import subprocess
 from pathlib import Path
 
+from bench.neighbours import free_port, running
 from minga.duties.catalogue import DUTIES
-from tests.support.processes import MINGA, Commands, free_port, running
+from tests.support.processes import MINGA, Commands
 from tests.support.server import compute, fail
 
 ROOT = Path(__file__).parents[1]

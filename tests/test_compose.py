@@ -8,10 +8,11 @@ from pathlib import Path
 
 import yaml
 
+from bench.neighbours import eventually, free_port, running
 from minga.simulation.client import SimulatedClient
 from minga.simulation.messages import Machine
-from tests.support.processes import MINGA, Commands, free_port, require_program, running
-from tests.support.server import compute, eventually, write_app
+from tests.support.processes import MINGA, Commands, require_program
+from tests.support.server import compute, write_app
 
 ROOT = Path(__file__).parents[1]
 

@@ -27,9 +27,9 @@ from minga.protocol.preferences import parse_computing_preferences, parse_projec
 from minga.protocol.request import MalformedRequestError
 from minga.protocol.request_parser import parse_request
 from minga.protocol.upload import UploadHead, parse_upload
+from tests.support.boinc_files import AUXILIARY, CONFIG, KEY, VERSION, project_with
 from tests.support.planning import profile
 from tests.support.server import LINUX
-from tests.test_boinc_files import AUXILIARY, CONFIG, KEY, VERSION, project_with
 
 ROUNDS = 100
 VALUES = [
@@ -150,7 +150,8 @@ def test_configurations(tmp_path, name):
 
     def read(body):
         (tmp_path / name).write_bytes(body)
-        read_daemons(read_config(tmp_path, []).whole, Path("/bin"))
+        read_daemons((config := read_config(tmp_path, [])).whole, Path("/bin"))
+        config.settings()
 
     read_all(read, damaged((tmp_path / name).read_bytes()))
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import asyncpg
 from alembic import command
 
+from bench.neighbours import eventually, free_port
 from minga.db.engine import is_outage
 from minga.db.migrate import alembic_config
 from minga.db.tables import metadata
 from minga.project_folder import ProjectFolder
-from tests.support.processes import Commands, free_port
-from tests.support.server import eventually
+from tests.support.processes import Commands
 
 DEFINITIONS = """
     SELECT indexdef FROM pg_indexes WHERE schemaname = 'public' AND tablename <> 'alembic_version'

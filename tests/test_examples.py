@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from bench.neighbours import eventually, running
 from minga.simulation.volunteer import run_task
-from tests.support.processes import Commands, require_program, running
-from tests.support.server import compute, eventually
+from tests.support.processes import Commands, require_program
+from tests.support.server import compute
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

@@ -11,10 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from bench.neighbours import eventually, running
 from minga.insight.outcomes import utilisation_in
 from minga.launcher import launch
-from tests.support.processes import running
-from tests.support.server import eventually
 
 LOOP = "while :; do echo x >> beat; sleep 0.02; done"
 BEATING = f"#!/bin/sh\n({LOOP}) &\nwait\n"

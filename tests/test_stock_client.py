@@ -5,9 +5,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from bench.neighbours import eventually
 from minga.protocol.request_parser import parse_request
 from minga.units import MB
-from tests.support.server import LINUX, eventually, write_app
+from tests.support.server import LINUX, write_app
 from tests.support.stock_client import StockClient
 
 # The client samples memory every 10 s, so a shorter task has no peaks.

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from tests.support.processes import free_port, running
-from tests.support.server import LINUX, UPPER, eventually, write_app
+from bench.neighbours import eventually, free_port, running
+from tests.support.server import LINUX, UPPER, write_app
 from tests.support.stock_client import StockClient
 
 COUNTER = """#!/usr/bin/env python3

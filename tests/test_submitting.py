@@ -2,9 +2,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from bench.neighbours import free_port
 from minga import MingaError, Project
 from minga.sdk import submission
-from tests.support.processes import Commands, free_port
+from tests.support.processes import Commands
 from tests.support.proxy import cutting_proxy
 from tests.support.server import LARGE, compute
 

@@ -5,9 +5,10 @@ import socket
 
 import pytest
 
+from bench.neighbours import eventually
 from minga import MingaError
 from minga.simulation.messages import Finished, md5_of, write_upload
-from tests.support.server import eventually, finish
+from tests.support.server import finish
 
 CONTENT = random.Random(1).randbytes(300_000)
 

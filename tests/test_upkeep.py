@@ -11,6 +11,7 @@ import httpx
 import pytest
 from alembic import command
 
+from bench.neighbours import eventually, free_port
 from minga import MingaError, Project
 from minga.db.migrate import migrate
 from minga.dispatch import scheduler
@@ -19,8 +20,8 @@ from minga.sdk.transport import patiently
 from minga.simulation.client import SimulatedClient, create_account
 from minga.simulation.messages import Machine
 from minga.web import connections
-from tests.support.processes import NO_LIMITS, Commands, free_port, workers
-from tests.support.server import LARGE, compute, eventually, finish, write_app
+from tests.support.processes import NO_LIMITS, Commands, workers
+from tests.support.server import LARGE, compute, finish, write_app
 
 
 def test_hosts_that_are_ahead_of_a_backup_carry_on(tmp_path, new_database):

@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bench.neighbours import eventually
 from minga import MingaError
 from minga.apps.folder import read_app
 from minga.apps.signing import SigningKey
 from minga.hooks import numeric
 from tests.support.processes import Commands
-from tests.support.server import LARGE, compute, eventually, finish, write_app
+from tests.support.server import LARGE, compute, finish, write_app
 
 KEY = SigningKey.generate()
 VALID = ["valid", "valid"]

@@ -14,9 +14,10 @@ import asyncmy
 import bcrypt
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
+from bench.neighbours import eventually, running
 from minga.apps.signing import SigningKey
-from tests.support.processes import require, running
-from tests.support.server import LINUX, eventually
+from tests.support.processes import require
+from tests.support.server import LINUX
 
 KEY = SigningKey.generate()
 PASSWORD = "old secret"

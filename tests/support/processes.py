@@ -3,14 +3,13 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from bench.neighbours import running
 from minga.settings import Limits
 
 MINGA = [sys.executable, "-m", "minga"]
@@ -24,27 +23,6 @@ def require(is_present, reason):
 
 def require_program(program, package):
     require(shutil.which(program), f"needs {program}: sudo apt-get install {package}")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-@contextmanager
-def running(command, may_linger=False, **options):
-    process = subprocess.Popen([*map(str, command)], **options)
-    try:
-        yield process
-    finally:
-        process.terminate()
-        try:
-            process.wait(30)
-        except subprocess.TimeoutExpired:
-            if not may_linger:
-                raise
-        finally:
-            process.kill()
 
 
 def workers(up):

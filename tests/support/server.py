@@ -13,6 +13,7 @@ import httpx
 import uvicorn
 from sqlalchemy import text
 
+from bench.neighbours import eventually
 from minga import Project
 from minga.actions.check import check
 from minga.actions.init import create_project
@@ -42,14 +43,6 @@ def write_app(folder, versions=(f"1.0/{LINUX}",), toml="", name="upper", program
         (folder / version / "run").write_text(LINKS_BOINC if is_native else program)
     (folder / "app.toml").write_text(f'name = "{name}"\n{toml}')
     return folder
-
-
-def eventually(condition, seconds=30, every=0.05):
-    give_up_at = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < give_up_at, f"still not so after {seconds} s"
-        time.sleep(every)
-    return result
 
 
 class Server:

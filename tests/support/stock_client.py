@@ -8,8 +8,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.processes import Commands, free_port, require, running
-from tests.support.server import eventually
+from bench.neighbours import eventually, free_port, running
+from tests.support.processes import Commands, require
 
 CARDS = Path(__file__).parents[1] / "captures" / "coproc_info_nvidia_amd.xml"
 AS_ROOT = [] if os.geteuid() == 0 else ["--map-root-user"]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from minga.errors import MingaError
 from minga.protocol.hand_written import Notes, Section, read_section
@@ -124,8 +124,8 @@ class Config:
             "upload": [upload],
             "download": [self.needed("download_url")],
         }
-        hosts = {urlsplit(each).netloc for some in addresses.values() for each in some}
-        for host in sorted(hosts - {urlsplit(url).netloc}):
+        hosts = {_parts(each).netloc for some in addresses.values() for each in some}
+        for host in sorted(hosts - {_parts(url).netloc}):
             self.options.notes.append(f"hosts also call {host}; lead that name to Minga as well")
         name = self.options.text("long_name") or self.root.name
         return {
@@ -133,10 +133,17 @@ class Config:
             "url": url,
             "limits": self.limits,
             "old_addresses": {
-                kind: sorted({urlsplit(each).path or "/" for each in some})
+                kind: sorted({_parts(each).path or "/" for each in some})
                 for kind, some in addresses.items()
             },
         }
+
+
+def _parts(url: str) -> SplitResult:
+    try:
+        return urlsplit(url)
+    except ValueError as error:
+        raise MingaError(f"the project has the address {url!r:.80}; mend it ({error})") from None
 
 
 def read_config(root: Path, notes: Notes) -> Config:
