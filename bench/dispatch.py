@@ -38,7 +38,7 @@ def add_app(served: Served) -> None:
 
 def add_jobs(served: Served, jobs: int) -> None:
     (shared_input := served.scratch / "input").write_bytes(bytes(1024))
-    served.project.submit("load", ({"in": shared_input} for _ in range(jobs)))
+    served.project.submit("load", ({"in": shared_input} for _ in range(jobs)), "load")
 
 
 def survey(served: Served) -> None:

@@ -16,6 +16,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from statistics import fmean
 
 from bench.dispatch import MAX_WEB_MB, add_app, add_jobs, long_transaction, require_sound, survey
 from bench.fleet_load import Fleet, Host, Tally
@@ -54,6 +55,8 @@ class Side:
 
     def __init__(self, served: Served) -> None:
         self.served, self.hosts, self.jobs = served, 0, 0
+        self.rates: list[float] = []
+        """Calls a second, in each turn."""
         habits = argparse.Namespace(
             upload=False, held=4, jobs_per_rpc=4, tasks=0, concurrency=16, server_pids=[]
         )
@@ -70,19 +73,19 @@ class Side:
         self.hosts, wanted = hosts, calling - len(self.fleet.hosts)
         new = [
             Host(index, _md5(f"a{n // 3 + 2}"), _md5(f"h{n}"), _KINDS[index % len(_KINDS)], n, 1)
-            for index, n in enumerate(ids[:: len(ids) // wanted][:wanted])
+            for index, n in enumerate(ids[:: max(1, len(ids) // wanted)][:wanted])
         ]
         asyncio.run(self.fleet.drive(new, 3600, registering=True))
         self.fleet.hosts += new
         survey(self.served)
 
-    def turn(self, seconds: float) -> float:
-        """Calls a second. The next turn goes on with the hosts that have waited longest."""
+    def turn(self, seconds: float) -> None:
+        """The next turn goes on with the hosts that have waited longest."""
         self.fleet.args.seconds = seconds
         report = require_sound(asyncio.run(self.fleet.measure()), 4)
         passed = report["rpcs"] % len(hosts := self.fleet.hosts)
         self.fleet.hosts = hosts[passed:] + hosts[:passed]
-        return float(report["rpcs_per_s"])
+        self.rates.append(report["rpcs_per_s"])
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -99,12 +102,12 @@ class Side:
 
 def compare(what: str, large: Side, small: Side, turns: int, seconds: float) -> list[str]:
     """Return what missed its target."""
-    ours = theirs = 0.0
     for _ in range(turns):
         with small.frozen():
-            ours += large.turn(seconds) / turns
+            large.turn(seconds)
         with large.frozen():
-            theirs += small.turn(SMALL_TURN) / turns
+            small.turn(SMALL_TURN)
+    ours, theirs = (fmean(side.rates[-turns:]) for side in (large, small))
     memory = large.served.web_memory("VmRSS") / MB
     print(f"{what:44}{ours:6.0f}{theirs:6.0f}{ours / theirs:7.2f}{memory:6.0f} MB", flush=True)
     return [what] * (ours / theirs < LEAST_RATIO or memory > MAX_WEB_MB)
@@ -155,6 +158,7 @@ def main() -> None:
                 for half in (1, 2):
                     missed += compare(f"{what}, part {half}", large, small, quarter, TURN)
                     memory.append(one.web_memory("VmRSS"))
+        print(large.rates, small.rates, flush=True)
         missed += ["memory"] * (memory[-1] > MOST_GROWTH * memory[0])
         missed += burst(large, min(5000, len(large.fleet.hosts)))
     sys.exit(f"missed the target: {', '.join(missed)}" if missed else 0)

@@ -1,8 +1,12 @@
+import json
 import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from bench.neighbours import free_port, running
+from minga.cli.output import print_json_list, print_long_table
 from minga.duties.catalogue import DUTIES
 from tests.support.processes import MINGA, Commands
 from tests.support.server import compute, fail
@@ -80,3 +84,12 @@ def test_the_demo_validates_real_results_and_ignores_a_real_projects_settings(tm
     assert "gap of 220 after 47326693" in shown
     assert shown.count("validated") == 12
     assert "boinccmd --project_attach http://127.0.0.1:" in shown
+
+
+@pytest.mark.parametrize("count", [0, 1, 2001])
+def test_long_listings_print_every_row(capsys, count):
+    print_json_list({"id": n} for n in range(count))
+    assert json.loads(capsys.readouterr().out) == [{"id": n} for n in range(count)]
+    print_long_table(["id"], ([n] for n in range(count)))
+    header, *lines = capsys.readouterr().out.split()
+    assert (header, [int(n) for n in lines if n != "id"]) == ("id", list(range(count)))

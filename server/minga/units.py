@@ -87,6 +87,8 @@ def counted(number: int, noun: str) -> str:
 
 def harmless(text: str) -> str:
     """Volunteers' text must not steer the terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 

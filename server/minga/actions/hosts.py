@@ -46,30 +46,31 @@ async def steer_host(
 
 async def list_hosts(connection: Connection, after: int, limit: int) -> list[HostView]:
     is_its_credit = (credit_totals.c.owner == CreditOwner.HOST) & (credit_totals.c.id == hosts.c.id)
+    credit = select(credit_totals.c.total).where(is_its_credit).scalar_subquery()
+    profile = select(host_profiles.c.profile).where(host_profiles.c.host_id == hosts.c.id)
+    # As joins, these two would be read from their start for each page.
     rows = await connection.execute(
         select(
             hosts,
-            host_profiles.c.profile,
+            profile.scalar_subquery().label("profile"),
             volunteers.c.name.label("volunteer"),
             volunteers.c.team,
-            func.coalesce(credit_totals.c.total, 0.0).label("credit"),
+            func.coalesce(credit, 0.0).label("credit"),
         )
-        .select_from(
-            hosts.join(volunteers).join(host_profiles).outerjoin(credit_totals, is_its_credit)
-        )
+        .select_from(hosts.join(volunteers))
         .where(hosts.c.id > after)
         .order_by(hosts.c.id)
         .limit(limit)
     )
     return [
         HostView(
-            name=host.profile["name"],
-            platform=host.profile["platforms"][0],
-            cpus=host.profile["cpus"],
-            gpus=[f"{gpu['count']} x {gpu['model']}" for gpu in host.profile["gpus"]],
-            **host._mapping,
+            name=host["profile"]["name"],
+            platform=host["profile"]["platforms"][0],
+            cpus=host["profile"]["cpus"],
+            gpus=[f"{gpu['count']} x {gpu['model']}" for gpu in host["profile"]["gpus"]],
+            **host,
         )
-        for host in rows
+        for host in rows.mappings()
     ]
 
 

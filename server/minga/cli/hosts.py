@@ -2,7 +2,7 @@
 
 import typer
 
-from minga.cli.output import Json, local_time, print_json, print_table
+from minga.cli.output import Json, local_time, print_json_list, print_long_table
 from minga.sdk.project import Project
 
 commands = typer.Typer(help="List and trust volunteers' computers.", no_args_is_help=True)
@@ -11,10 +11,10 @@ commands = typer.Typer(help="List and trust volunteers' computers.", no_args_is_
 @commands.command("list")
 def list_hosts(as_json: Json = False) -> None:
     """List the computers that have attached."""
-    hosts = list(Project().hosts())
+    hosts = Project().hosts()
     if as_json:
-        return print_json(hosts)
-    return print_table(
+        return print_json_list(hosts)
+    return print_long_table(
         ["id", "name", "volunteer", "trusted", "platform", "cpus", "gpus", "credit", "last seen"],
         (
             [

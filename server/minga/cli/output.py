@@ -1,8 +1,9 @@
 """How commands print."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import batched, islice
 from typing import Annotated
 
 import typer
@@ -12,10 +13,19 @@ from minga.units import harmless
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _STDERR_LINES = 10
+_ROWS_IN_A_PART = 1000
 
 
 def print_json(value: object) -> None:
     print(json.dumps(to_jsonable_python(value), indent=2))
+
+
+def print_json_list(items: Iterable[object]) -> None:
+    """As they come, one to a line."""
+    print("[", end="")
+    for number, item in enumerate(items):
+        print("," * bool(number), json.dumps(to_jsonable_python(item)), sep="\n  ", end="")
+    print("\n]")
 
 
 def local_time(moment: datetime | None) -> str:
@@ -33,6 +43,13 @@ def print_table(
         print(
             "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
         )
+
+
+def print_long_table(header: Sequence[str], rows: Iterator[Sequence[object]]) -> None:
+    """As they come, in parts that each have the header."""
+    print_table(header, islice(rows, _ROWS_IN_A_PART))
+    for part in batched(rows, _ROWS_IN_A_PART, strict=False):
+        print_table(header, part)
 
 
 def print_stderr(title: str, stderr: str) -> None:

@@ -28,6 +28,7 @@ listen_addresses = ''
 unix_socket_directories = '.'
 port = 5432
 shared_buffers = 512MB
+work_mem = 32MB
 max_wal_size = 4GB
 checkpoint_timeout = 15min
 log_checkpoints = off

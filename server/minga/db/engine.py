@@ -17,7 +17,12 @@ from minga.project_folder import ProjectFolder
 type Connection = AsyncConnection
 type Engine = AsyncEngine
 
-_EVERY_CONNECTION = {"application_name": "minga", "jit": "off"}
+_EVERY_CONNECTION = {
+    "application_name": "minga",
+    "jit": "off",
+    # A plan for the average batch would sort a whole large one for each page of it.
+    "plan_cache_mode": "force_custom_plan",
+}
 # A prepared statement keeps the plan that it got while the tables were empty. The hot statements
 # only ever look rows up by key, so leave the planner nothing else to choose.
 _LOOKUPS_ONLY = {

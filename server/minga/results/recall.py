@@ -10,7 +10,7 @@ from sqlalchemy import TextClause, text
 from minga.db.engine import Connection, Engine
 from minga.db.events import announce_change
 from minga.db.locks import Lock, acquire
-from minga.db.states import JobState
+from minga.db.states import IS_PAST, JobState
 from minga.results.cases import load_tasks, lock_cases
 from minga.results.distrust import Kind
 from minga.results.lifecycle import rests_on_distrusted
@@ -20,11 +20,11 @@ _CHUNK = 1000
 _IDS = "ANY(CAST(CAST(:keys AS text[]) AS integer[]))"
 _COVERS: dict[Kind, str] = {
     "host": f"host_id = {_IDS}",
-    "volunteer": f"volunteer_id = {_IDS}",
+    "volunteer": f"host_id = ANY(ARRAY(SELECT id FROM hosts WHERE volunteer_id = {_IDS}))",
     "version": f"version_id = {_IDS}",
     "gpu": "lower(gpu_model) = ANY(CAST(:keys AS text[]))",
 }
-_HOSTS = {"host": f"id = {_IDS}", "volunteer": _COVERS["volunteer"]}
+_HOSTS = {"host": f"id = {_IDS}", "volunteer": f"volunteer_id = {_IDS}"}
 _DISTRUST = text("""
     INSERT INTO recalls (kind, name, keys) VALUES (:kind, :name, :keys)
     ON CONFLICT (kind, name) WHERE lifted_at IS NULL DO UPDATE SET keys = excluded.keys
@@ -80,8 +80,8 @@ def _stop_tasks(covers: str) -> TextClause:
                 FOR NO KEY UPDATE SKIP LOCKED
             ))
         )
-        INSERT INTO reviews (job_id, due_at)
-        SELECT job_id, :now FROM tasks WHERE state IN ('running', 'returned') AND {covers}
+        INSERT INTO reviews (job_id, due_at) SELECT job_id, :now FROM tasks
+        WHERE state = 'running' AND {covers} OR {IS_PAST} AND state = 'returned' AND {covers}
     """)
 
 
@@ -94,9 +94,10 @@ def _end_streaks(of_hosts: str) -> TextClause:
 
 def _accepted_with(covers: str) -> TextClause:
     return text(f"""
-        SELECT DISTINCT job_id FROM tasks
-        JOIN jobs ON jobs.id = job_id JOIN batches ON batches.id = batch_id
-        WHERE tasks.state = 'valid' AND {covers} AND retired_at IS NULL AND NOT is_broadcast
+        SELECT DISTINCT job_id FROM (
+            SELECT job_id FROM tasks WHERE {IS_PAST} AND state = 'valid' AND {covers}
+        ) valid JOIN jobs ON jobs.id = job_id JOIN batches ON batches.id = batch_id
+        WHERE retired_at IS NULL AND NOT is_broadcast
         ORDER BY job_id
     """)
 
