@@ -3,6 +3,7 @@ import shutil
 import signal
 import stat
 import subprocess
+import sys
 from pathlib import Path
 
 import asyncpg
@@ -13,7 +14,8 @@ from minga.db.engine import is_outage
 from minga.db.migrate import alembic_config
 from minga.db.tables import metadata
 from minga.project_folder import ProjectFolder
-from tests.support.processes import Commands
+from tests.support.processes import Commands, require
+from tests.support.stock_client import loopback_only
 
 DEFINITIONS = """
     SELECT indexdef FROM pg_indexes WHERE schemaname = 'public' AND tablename <> 'alembic_version'
@@ -103,3 +105,18 @@ def test_a_failed_init_says_why_and_can_be_repeated(tmp_path):
 def test_a_connection_that_closes_while_it_is_set_up_is_an_outage():
     assert is_outage(asyncpg.InterfaceError("connection is closed"))
     assert not is_outage(asyncpg.InterfaceError("the server expects 2 arguments"))
+
+
+def test_a_database_whose_machine_goes_silent_is_given_up(new_database):
+    script = Path(__file__).parent / "support/silent_database.py"
+    with loopback_only() as prefix:
+        require(prefix, "needs a network namespace")
+        command = [
+            *prefix,
+            sys.executable,
+            script,
+            new_database(),
+            Path("/proc/self/ns/net").readlink(),
+        ]
+        outcome = subprocess.run(command, capture_output=True, text=True, timeout=90)
+    assert outcome.stdout == "[True, True, True]\n", outcome.stderr

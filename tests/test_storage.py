@@ -1,13 +1,20 @@
 """Nodes that share only a database and a bucket."""
 
 import gzip
+import os
 import shutil
+import time
+from hashlib import sha256
 
 import pytest
 
-from bench.neighbours import WEED, Storage
+from bench.neighbours import WEED, Storage, eventually
 from minga import MingaError
+from minga.errors import UnavailableError
 from minga.files import stores
+from minga.files.blobs import BlobStore
+from minga.files.bucket import Bucket
+from minga.settings import Storage as StorageSettings
 from tests.support.processes import Commands, require
 from tests.support.server import LARGE, compute, finish
 
@@ -22,8 +29,8 @@ def test_files_pass_through_a_bucket_and_outlast_its_outage(start_server, tmp_pa
         for folder in cache.iterdir():
             shutil.rmtree(folder)
 
-    def is_stored(sha256):
-        return server.with_engine(lambda _: stores.blob_store(server.folder).has(sha256))
+    def is_stored(digest):
+        return server.with_engine(lambda _: stores.blob_store(server.folder).has(digest))
 
     with storage.running():
         server.add_app(toml='validator = "numeric"')
@@ -64,3 +71,36 @@ def test_files_pass_through_a_bucket_and_outlast_its_outage(start_server, tmp_pa
     with pytest.raises(MingaError, match="Not stored yet"):
         finish(first, LARGE)
     assert first.call()["userid"]
+
+
+def test_the_cache_gives_way_when_the_disk_runs_low(tmp_path, monkeypatch):
+    settings = StorageSettings(url="s3://b", access_key="a", secret_key="s")
+    store = stores.BucketStore(tmp_path, 100, Bucket(settings))
+    for name, age in {"oldest": 9000, "older": 8000, "old": 7000, "in use": 0}.items():
+        (path := store.path(name)).parent.mkdir(exist_ok=True)
+        path.write_bytes(bytes(100))
+        os.utime(path, (time.time() - age,) * 2)
+    monkeypatch.setattr(store, "spare_room", lambda: 0)
+    with pytest.raises(MingaError, match="disk is full"):
+        store.check_room(50)
+    eventually(lambda: not store.path("older").exists())
+    assert sorted(path.name for path in tmp_path.glob("cache/*/*")) == ["in use", "old"]
+
+
+def test_content_is_kept_out_until_its_removal_is_sure(server, monkeypatch):
+    async def time_out(*_):
+        raise UnavailableError("no answer")
+
+    def send():
+        return server.http.put(f"api/files/{sha256(LARGE).hexdigest()}", content=LARGE)
+
+    server.http.headers["authorization"] = f"Bearer {server.token}"
+    send().raise_for_status()
+    with monkeypatch.context() as patch, pytest.raises(UnavailableError):
+        patch.setattr(BlobStore, "remove", time_out)
+        server.run("files", days_later=2)
+    server.run("files", days_later=2)
+    assert send().status_code == 503
+    server.run("files", days_later=3)
+    send().raise_for_status()
+    assert LARGE in [path.read_bytes() for path in server.blobs()]

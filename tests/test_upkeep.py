@@ -13,8 +13,10 @@ from alembic import command
 
 from bench.neighbours import eventually, free_port
 from minga import MingaError, Project
+from minga.db.engine import is_outage
 from minga.db.migrate import migrate
 from minga.dispatch import scheduler
+from minga.dispatch.feeder import Feeder
 from minga.protocol.request_parser import MAX_REQUEST_SIZE
 from minga.sdk.transport import patiently
 from minga.simulation.client import SimulatedClient, create_account
@@ -192,3 +194,20 @@ def test_a_migration_that_fails_changes_nothing(server, monkeypatch):
     with pytest.raises(MingaError, match=r"no_such_table.*is as it was"):
         server.with_engine(migrate)
     assert server.sql("SELECT 1 FROM version_files")
+
+
+def test_calls_share_one_wait_for_a_silent_database():
+    async def call_at_once():
+        class Silent:
+            tries = 0
+
+            async def connect(self):
+                self.tries += 1
+                await asyncio.sleep(0.01)
+                raise TimeoutError
+
+        feeder = Feeder(engine := Silent(), None, None)
+        errors = await asyncio.gather(*(feeder.board() for _ in range(50)), return_exceptions=True)
+        return engine.tries, all(map(is_outage, errors))
+
+    assert asyncio.run(call_at_once()) == (1, True)

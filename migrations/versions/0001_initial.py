@@ -89,6 +89,12 @@ def upgrade() -> None:
     op.create_table(
         "doomed_blobs",
         sa.Column("sha256", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column(
+            "tried_at",
+            sa.DateTime(timezone=True),
+            nullable=True,
+            comment="When its removal last began",
+        ),
         sa.PrimaryKeyConstraint("sha256", name="doomed_blobs_pkey"),
         comment="Their rows in files are gone, and they may still be in the blob store",
     )

@@ -11,6 +11,7 @@ from sqlalchemy import URL, exc, make_url
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from minga.db.cluster import ROLE, Cluster, socket_folder
+from minga.db.keepalive import SERVER_SETTINGS, ImpatientConnection, WatchedConnection
 from minga.errors import MingaError, UnavailableError
 from minga.project_folder import ProjectFolder
 
@@ -83,7 +84,8 @@ async def open_engine(
     folder: ProjectFolder, *, lookups_only: bool = False
 ) -> AsyncIterator[Engine]:
     arguments = _connection_arguments(folder)
-    session = _EVERY_CONNECTION | (_LOOKUPS_ONLY if lookups_only else {})
+    arguments["connection_class"] = ImpatientConnection if lookups_only else WatchedConnection
+    session = _EVERY_CONNECTION | SERVER_SETTINGS | (_LOOKUPS_ONLY if lookups_only else {})
 
     engine = create_async_engine(
         "postgresql+asyncpg://",

@@ -155,6 +155,7 @@ doomed_blobs = Table(
     "doomed_blobs",
     metadata,
     _key("sha256", Text),
+    Column("tried_at", Moment, comment="When its removal last began"),
     comment="Their rows in files are gone, and they may still be in the blob store",
 )
 

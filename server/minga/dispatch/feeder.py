@@ -8,13 +8,14 @@ from time import monotonic
 from sqlalchemy import select
 
 from minga.apps.store import load_catalogue
-from minga.db.engine import DATABASE_ERRORS, Connection, Engine
+from minga.db.engine import DATABASE_ERRORS, Connection, Engine, is_dead_connection, is_outage
 from minga.db.events import Listener
 from minga.db.tables import project
 from minga.dispatch import queue_store
 from minga.dispatch.board import PLENTY, Board, Broadcast
 from minga.dispatch.policy import DEFAULT_CORE_FLOPS_CAP, Policy, Scores
 from minga.dispatch.shares import Shares
+from minga.errors import UnavailableError
 from minga.files.links import Links
 from minga.jobs.lanes import Lane
 from minga.jobs.store import lanes_by_id, waiting_lanes
@@ -67,6 +68,7 @@ class Feeder:
         self._is_all_stale = True
         self._heard, self._applied = 1, 0
         self._next_poll = 0.0
+        self._failures = 0
 
     async def board(self) -> Board:
         if self._applied < self._heard:
@@ -98,7 +100,7 @@ class Feeder:
     def _catch_up_in_background(self) -> None:
         async def quietly() -> None:
             # The next call tries again, and reports the fault.
-            with suppress(*DATABASE_ERRORS):
+            with suppress(*DATABASE_ERRORS, UnavailableError):
                 await self._catch_up()
 
         if len(self._background) < 2:
@@ -107,7 +109,11 @@ class Feeder:
             task.add_done_callback(self._background.discard)
 
     async def _catch_up(self) -> None:
+        failures = self._failures
         async with self._loading:
+            # Or each call would wait out a silent database in its turn.
+            if self._failures > failures:
+                raise UnavailableError("the database did not answer")
             heard, lane_ids, is_all = self._heard, self._stale_lanes, self._is_all_stale
             self._stale_lanes, self._is_all_stale = set(), False
             try:
@@ -116,7 +122,8 @@ class Feeder:
                     async with self._engine.connect() as connection:
                         if is_all or not await self._load_lanes(connection, lane_ids):
                             await self._load_all(connection)
-            except BaseException:
+            except BaseException as error:
+                self._failures += is_outage(error) and not is_dead_connection(error)
                 self._is_all_stale, self._heard = True, self._heard + 1
                 raise
             self._applied = heard

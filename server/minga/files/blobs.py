@@ -122,8 +122,11 @@ class BlobStore:
             shutil.copyfileobj(file, copy)
         return Arrival(blob_of(path), path)
 
+    def spare_room(self) -> float:
+        return shutil.disk_usage(self.incoming).free - self._promised - self._min_free
+
     def check_room(self, size: int = 0) -> None:
-        if shutil.disk_usage(self.incoming).free - self._promised - size < self._min_free:
+        if size > self.spare_room():
             raise UnavailableError("the server's disk is full; its admin must free some space")
 
     @contextmanager

@@ -18,7 +18,6 @@ from minga.units import MB
 _ANSWER_WITHIN = 5
 """Small uploads wait behind this question, when they commit with a large one."""
 _REMOVE_WITHIN = 30
-"""Well before the database ends the idle transaction, whose lock keeps new copies out."""
 
 
 @contextmanager

@@ -11,6 +11,8 @@ from minga.files.blobs import BlobStore
 from minga.files.store import loosen
 
 _IN_USE_RETRY = timedelta(minutes=10)
+_REMOVAL_RETRY = timedelta(minutes=2)
+"""Long enough for a request that was given up to have reached the bucket."""
 
 
 def is_referred_to(file_id: str) -> str:
@@ -43,11 +45,17 @@ _DELETE = text("""
     SELECT id FROM files WHERE id = ANY(:ids) EXCEPT SELECT id FROM deleted
 """)
 _HAS_DOOMED = text("SELECT EXISTS (SELECT FROM doomed_blobs)")
-_TAKE_DOOMED = text("""
-    DELETE FROM doomed_blobs doomed
-    WHERE sha256 = ANY(ARRAY(SELECT sha256 FROM doomed_blobs LIMIT :limit))
-    RETURNING sha256, EXISTS (SELECT FROM files WHERE sha256 = doomed.sha256) AS is_back
+_MARK = text("""
+    WITH due AS (
+        SELECT sha256, EXISTS (SELECT FROM files WHERE sha256 = doomed.sha256) AS is_back
+        FROM doomed_blobs doomed WHERE COALESCE(tried_at < :long_ago, true) LIMIT :limit
+    ), spared AS (
+        DELETE FROM doomed_blobs WHERE sha256 = ANY(ARRAY(SELECT sha256 FROM due WHERE is_back))
+    )
+    UPDATE doomed_blobs SET tried_at = :now
+    WHERE sha256 = ANY(ARRAY(SELECT sha256 FROM due WHERE NOT is_back)) RETURNING sha256
 """)
+_FORGET = text("DELETE FROM doomed_blobs WHERE sha256 = ANY(:digests) AND tried_at = :now")
 
 
 async def delete_loose_files(engine: Engine, blobs: BlobStore, now: datetime, limit: int) -> int:
@@ -58,10 +66,11 @@ async def delete_loose_files(engine: Engine, blobs: BlobStore, now: datetime, li
         unneeded = [file.file_id for file in due if not file.is_needed]
         in_use = (await connection.scalars(_DELETE, {"ids": unneeded})).all()
         await loosen(connection, in_use, now + _IN_USE_RETRY)
-    return max(len(due), await _remove_doomed(engine, blobs, limit))
+    return max(len(due), await _remove_doomed(engine, blobs, now, limit))
 
 
-async def _remove_doomed(engine: Engine, blobs: BlobStore, limit: int) -> int:
+async def _remove_doomed(engine: Engine, blobs: BlobStore, now: datetime, limit: int) -> int:
+    """A mark keeps new copies out until the removal is done, even if this process dies."""
     async with engine.begin() as connection:
         if not await connection.scalar(_HAS_DOOMED):
             return 0
@@ -69,6 +78,10 @@ async def _remove_doomed(engine: Engine, blobs: BlobStore, limit: int) -> int:
         if not await try_to_acquire(connection, Lock.BACKUP, ""):
             return 0
         await acquire(connection, Lock.BLOBS)
-        doomed = (await connection.execute(_TAKE_DOOMED, {"limit": limit})).all()
-        await blobs.remove(blob.sha256 for blob in doomed if not blob.is_back)
-    return len(doomed)
+        due = {"now": now, "long_ago": now - _REMOVAL_RETRY, "limit": limit}
+        digests = (await connection.scalars(_MARK, due)).all()
+    if digests:
+        await blobs.remove(digests)
+        async with engine.begin() as connection:
+            await connection.execute(_FORGET, {"digests": digests, "now": now})
+    return len(digests)

@@ -10,7 +10,7 @@ from sqlalchemy import Row, text
 from minga.db.engine import Connection
 from minga.db.locks import Lock, share
 from minga.db.rows import Rows
-from minga.errors import MingaError
+from minga.errors import MingaError, UnavailableError
 from minga.files.blobs import Arrival, Blob, BlobStore
 
 UNCLAIMED_FOR = timedelta(days=1)
@@ -37,6 +37,9 @@ _RECORD_REMOTE = text(f"""
 _DOOM = text(
     "INSERT INTO doomed_blobs SELECT unnest(CAST(:digests AS text[])) ON CONFLICT DO NOTHING"
 )
+_IS_BEING_REMOVED = text(
+    "SELECT true FROM doomed_blobs WHERE sha256 = ANY(:digests) AND tried_at IS NOT NULL"
+)
 _CONTENT = text("SELECT content FROM files WHERE sha256 = :sha256")
 _LOOSEN = text("""
     INSERT INTO loose_files SELECT unnest(CAST(:ids AS bigint[])), :due_at
@@ -51,10 +54,12 @@ _CLAIM = text("""
 
 async def record(connection: Connection, blobs: BlobStore, arrivals: Collection[Arrival]) -> None:
     """The files are durable once the transaction commits."""
-    if any(isinstance(held, Path) for _, held in arrivals):
+    if large := [blob.sha256 for blob, held in arrivals if isinstance(held, Path)]:
         await share(connection, Lock.BLOBS)
+        if await connection.scalar(_IS_BEING_REMOVED, {"digests": large}):
+            raise UnavailableError("an old copy of the file is being deleted; send it again soon")
+        await blobs.keep(arrivals)
     await share(connection, Lock.FILES)
-    await blobs.keep(arrivals)
     rows = {blob: held if isinstance(held, bytes) else None for blob, held in arrivals}
     await connection.execute(_RECORD, _BLOBS.bind((*blob[:3], rows[blob]) for blob in sorted(rows)))
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+import threading
 import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from minga.errors import UnavailableError
 from minga.files.blobs import Arrival, BlobStore
 from minga.project_folder import ProjectFolder
 from minga.units import MINUTE
@@ -15,6 +17,7 @@ from minga.units import MINUTE
 if TYPE_CHECKING:
     from minga.files.bucket import Bucket
 
+TRIM_EVERY = MINUTE
 IN_USE_FOR = 10 * MINUTE
 """After a cached file is asked for, whoever asked has this long to open it."""
 
@@ -54,7 +57,7 @@ class BucketStore(BlobStore):
         """Once, however many ask."""
 
         async def fetch() -> None:
-            await self._trim()
+            self._trim_soon()
             async with self._downloaded(key) as copy:
                 if copy.exists():
                     await asyncio.to_thread(self._move_in, [(copy, path)])
@@ -79,21 +82,27 @@ class BucketStore(BlobStore):
         async with self._downloaded(_key(sha256)) as copy:
             yield copy
 
-    async def _trim(self) -> None:
-        def trim() -> None:
-            with suppress(FileNotFoundError):
-                held = [
-                    (s.st_mtime, s.st_size, p) for p in self._blobs.glob("*/*") for s in [p.stat()]
-                ]
-                excess = sum(size for _, size, _ in held) - self._bucket.cache_size
-                for used_at, size, path in sorted(held):
-                    if excess > 0 and used_at < time.time() - IN_USE_FOR:
-                        path.unlink(missing_ok=True)
-                        excess -= size
+    def check_room(self, size: int = 0) -> None:
+        """The cache gives way to what the disk is needed for, in time for the sender's next try."""
+        try:
+            super().check_room(size)
+        except UnavailableError:
+            self._trim_soon(size + self._min_free - self.spare_room())
+            raise
 
-        if time.monotonic() > self._trimmed_at + MINUTE:
+    def _trim_soon(self, at_least: float = 0) -> None:
+        if time.monotonic() > self._trimmed_at + TRIM_EVERY:
             self._trimmed_at = time.monotonic()
-            await asyncio.to_thread(trim)
+            threading.Thread(target=self._trim, args=[at_least], daemon=True).start()
+
+    def _trim(self, at_least: float) -> None:
+        with suppress(FileNotFoundError):
+            held = [(s.st_mtime, s.st_size, p) for p in self._blobs.glob("*/*") for s in [p.stat()]]
+            excess = max(at_least, sum(size for _, size, _ in held) - self._bucket.cache_size)
+            for used_at, size, path in sorted(held):
+                if excess > 0 and used_at < time.time() - IN_USE_FOR:
+                    path.unlink(missing_ok=True)
+                    excess -= size
 
     def address_of(self, sha256: str) -> str:
         return f"{_key(sha256)}, in the bucket"
@@ -110,7 +119,7 @@ class BucketStore(BlobStore):
             )
 
     async def keep(self, arrivals: Iterable[Arrival]) -> None:
-        await self._trim()
+        self._trim_soon()
         for arrival in (arrivals := list(arrivals)):
             await self.send_ahead(arrival)
         await super().keep(arrivals)
