@@ -50,6 +50,7 @@ class Chaos:
         self.site, self.scratch, self.args = site, scratch, args
         self.chance = random.Random(args.seed)
         self.recoveries: list[float] = []
+        self.reports_during: dict[str, int] = {}
         patiently(site.project.status, PATIENCE)
         (version := scratch / "app/1.0/x86_64-pc-linux-gnu").mkdir(parents=True)
         (version / "program").write_text("API_VERSION_7.20.5")
@@ -94,30 +95,37 @@ class Chaos:
             case "web" | "duties":
                 self.chance.choice([node for node in site.nodes if node.role == fault]).kill()
             case "storage":
-                site.freeze_storage(seconds)
+                with site.storage_frozen():
+                    self.wait_out(fault)
             case "nodes' disk":
                 with site.nodes_disk.full():
-                    time.sleep(seconds)
+                    self.wait_out(fault)
             case "database's disk":
                 with site.database_disk.full():
-                    time.sleep(seconds)
+                    self.wait_out(fault)
                 self.recover()
             case _:
                 site.kill_database()
                 time.sleep(self.chance.uniform(0, seconds / 4))
                 self.recover()
 
+    def wait_out(self, outage: str) -> None:
+        before = len(self.fleet.reported)
+        time.sleep(self.args.outage)
+        self.reports_during[outage] = len(self.fleet.reported) - before
+
     def recover(self) -> None:
-        """Service is back once each web node answers a scheduler call, and a duty ends a job."""
+        """Service is back once each web node answers a call, a task goes out and a job ends."""
         self.site.start_database()
-        started, before = time.monotonic(), self.done()
+        started, done, sent = time.monotonic(), self.done(), len(self.fleet.sent_to)
         for port in self.site.web_ports:
             eventually(partial(self.is_scheduling, port), PATIENCE, 0.1)
 
         def has_gone_on() -> bool:
             with suppress(UnavailableError):
                 jobs = self.site.project.status().jobs
-                return jobs.done > before or not jobs.waiting + jobs.running
+                has_sent = len(self.fleet.sent_to) > sent or not jobs.waiting
+                return has_sent and jobs.done >= min(done + 1, self.args.jobs)
             return False
 
         eventually(has_gone_on, PATIENCE, 0.1)
@@ -173,6 +181,7 @@ def main() -> int:
     report = {
         "faults": faults,
         "reports": len(chaos.fleet.reported),
+        "reports_during": chaos.reports_during,
         "uploads": len(chaos.fleet.uploaded),
         "median_back_after_s": round(median(chaos.recoveries), 1),
         "slowest_back_after_s": round(max(chaos.recoveries), 1),

@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -144,10 +143,13 @@ class Deployment:
 
         eventually(has_started, 300)
 
-    def freeze_storage(self, seconds: float) -> None:
+    @contextmanager
+    def storage_frozen(self) -> Iterator[None]:
         self._storage.send_signal(signal.SIGSTOP)
-        time.sleep(seconds)
-        self._storage.send_signal(signal.SIGCONT)
+        try:
+            yield
+        finally:
+            self._storage.send_signal(signal.SIGCONT)
 
     def logs(self) -> str:
         paths = [self._database / "postgres.log", *(node.log for node in self.nodes)]

@@ -1,8 +1,8 @@
 """Measures dispatch as a project grows from empty to 1,000,000 hosts and 10,000,000 waiting jobs.
 
 Then come a soak, half of it under a long transaction, and a burst of connections. The project takes
-turns on CPU 0 with a small one. Each is frozen in the other's turn, so all its housekeeping falls
-in its own. Linux only; it takes about 40 minutes and 15 GB of disk.
+turns on CPU 0 with a small one. Each is frozen in the other's turn, so PostgreSQL's vacuuming and
+checkpoints fall in its own. No duty runs. Linux only; it takes about 45 minutes and 15 GB of disk.
 """
 
 import argparse
@@ -16,11 +16,13 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from statistics import fmean
 
 from bench.dispatch import MAX_WEB_MB, add_app, add_jobs, long_transaction, require_sound, survey
 from bench.fleet_load import Fleet, Host, Tally
 from bench.neighbours import signal_family
+from bench.plot import plot
 from bench.serving import LOAD_CPU, Served, serving
 from minga.units import MB
 
@@ -57,6 +59,7 @@ class Side:
         self.served, self.hosts, self.jobs = served, 0, 0
         self.rates: list[float] = []
         """Calls a second, in each turn."""
+        self.stages: list[tuple[str, int]] = []
         habits = argparse.Namespace(
             upload=False, held=4, jobs_per_rpc=4, tasks=0, concurrency=16, server_pids=[]
         )
@@ -102,6 +105,7 @@ class Side:
 
 def compare(what: str, large: Side, small: Side, turns: int, seconds: float) -> list[str]:
     """Return what missed its target."""
+    large.stages.append((what, len(large.rates)))
     for _ in range(turns):
         with small.frozen():
             large.turn(seconds)
@@ -138,6 +142,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hosts", type=int, default=1_000_000, help="a twentieth of them call")
     parser.add_argument("--minutes", type=int, default=20, help="of the soak")
+    parser.add_argument("--plot", type=Path, help="an SVG file to write")
     args, missed, memory = parser.parse_args(), [], []
     os.sched_setaffinity(0, {LOAD_CPU})
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -158,7 +163,9 @@ def main() -> None:
                 for half in (1, 2):
                     missed += compare(f"{what}, part {half}", large, small, quarter, TURN)
                     memory.append(one.web_memory("VmRSS"))
-        print(large.rates, small.rates, flush=True)
+        if args.plot:
+            rates = {"The growing project": large.rates, "The small project": small.rates}
+            args.plot.write_text(plot(rates, large.stages))
         missed += ["memory"] * (memory[-1] > MOST_GROWTH * memory[0])
         missed += burst(large, min(5000, len(large.fleet.hosts)))
     sys.exit(f"missed the target: {', '.join(missed)}" if missed else 0)
