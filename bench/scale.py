@@ -158,7 +158,10 @@ def main() -> None:
             large.grow(hosts, jobs, max(hosts // 20, len(large.fleet.hosts) + SMALL_HOSTS))
             missed += compare(f"{hosts:,} hosts, {jobs:,} jobs", large, small, 4, SMALL_TURN)
         quarter = round(args.minutes * 15 / TURN)
-        for what, setting in (("soak", nullcontext()), ("held open", long_transaction(one.folder))):
+        for what, setting in (
+            ("soak", nullcontext()),
+            ("long transaction", long_transaction(one.folder)),
+        ):
             with setting:
                 for half in (1, 2):
                     missed += compare(f"{what}, part {half}", large, small, quarter, TURN)
