@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import signal
 import socket
 import threading
@@ -41,12 +42,16 @@ def test_hosts_that_are_ahead_of_a_backup_carry_on(tmp_path, new_database):
         for client in (ann, bob):
             client.call()
         [kept] = ann.call(cpu=1).tasks
-        old("backup", backup)
+        assert "holds the signing key" in old("backup", backup)
         project.submit("upper", [{"in": b"lost"}], "b")
         lost = {task.name for client in (ann, bob) for task in client.call(1e6, cpu=2).tasks}
         assert len(lost) == 7
     assert "exists already" in old.error("backup", backup)
     assert backup.stat().st_mode & 0o077 == 0
+    shutil.rmtree(old.folder / "keys")
+    assert "lacks the signing key" in old("backup", tmp_path / "keyless")
+    assert "set MINGA_TOKEN" in old.error("status")
+    assert "code_signing.pem is not here" in old.attempt("doctor").stdout
 
     whole, database = backup.read_bytes(), ["--database-url", new_database()]
     for damaged in (whole[:-9], whole[:-2] + b"xx", whole[:1000], b"text"):
@@ -114,9 +119,19 @@ def test_a_restart_drops_no_call_and_the_doctor_finds_faults(tmp_path, new_datab
         eventually(lambda: "the old ones go on" in log.read_text(), 60)
         assert workers(up) == serving
         needed.unlink()
+        settings = (path := minga.folder / "minga.toml").read_text()
+        path.write_text(f"typo = 1\n{settings}")
+        up.send_signal(signal.SIGUSR1)
+        eventually(lambda: "typo" in log.read_text())
+        assert "typo" in json.loads(log.read_text().splitlines()[-1])["cause"]
+        path.write_text(settings.replace(url, f"http://127.0.0.1:{free_port()}/"))
+        assert f"was started for {url}" in minga.attempt("doctor").stdout
+        path.write_text(settings)
         # The tests' cluster runs without fsync.
         assert faults() == {"database"}
-        minga("maintenance", "on")
+        assert "Maintenance" not in minga("status")
+        minga("maintenance", "on", "Back soon")
+        assert "hosts are told: Back soon" in minga("status")
     (minga.folder / "keys/code_signing.pem").write_text("lost")
     assert faults() >= {"server", "URL", "keys", "maintenance"}
 

@@ -53,6 +53,7 @@ class Contents(BaseModel):
 class Backup(BaseModel):
     taken_at: datetime
     size: int
+    has_signing_key: bool
     lost_files: list[str]
     """Those that are on record, and were not in the store."""
 
@@ -120,7 +121,8 @@ async def _write(
             progress("tables", done, len(contents.columns))
             await _write_table(archive, connection, table, columns)
         lost = await _write_blobs(archive, connection, blob_store(folder), progress)
-    return Backup(taken_at=contents.taken_at, size=0, lost_files=lost)
+    has_key = folder.signing_key.is_file()
+    return Backup(taken_at=contents.taken_at, size=0, has_signing_key=has_key, lost_files=lost)
 
 
 async def _write_table(

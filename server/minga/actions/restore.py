@@ -36,7 +36,7 @@ _IDS_SKIPPED = {"jobs_id_seq": 10**9, "hosts_id_seq": 10**6, "volunteers_id_seq"
 """Hosts may hold ids that were given out after the backup."""
 _OF_ONE_MACHINE = ("database_url", "storage", "postgres_bin")
 _UNFINISHED = "restore.unfinished"
-"""Marks a folder whose keys are those of a try that failed."""
+"""Marks a folder whose keys, files and cluster are those of a try that failed."""
 _HAS_PROJECT = text("SELECT to_regclass('project') IS NOT NULL")
 
 Members = Iterator[tuple[tarfile.TarInfo, IO[bytes]]]
@@ -62,7 +62,8 @@ def restore(path: Path, root: Path, database_url: str | None, progress: Progress
     """Return when the backup was taken. A try that fails can be repeated."""
     folder, members = ProjectFolder(root), _members(path)
     unfinished = folder.root / _UNFINISHED
-    if not unfinished.exists() and any(folder.root.glob("keys/*")):
+    is_in_use = any(folder.keys.glob("*")) or folder.files.exists() or folder.database.exists()
+    if is_in_use and not unfinished.exists():
         raise MingaError(f"{root} holds a project already; use a new folder")
     try:
         contents = Contents.model_validate_json(_next(members, CONTENTS, path))
@@ -72,6 +73,7 @@ def restore(path: Path, root: Path, database_url: str | None, progress: Progress
         settings = _settings(folder, saved, database_url)
         folder.root.mkdir(parents=True, exist_ok=True)
         if cluster := private_cluster(folder):
+            unfinished.touch()
             cluster.create()
         with database_running(folder):
             asyncio.run(_load(folder, settings, contents, members, progress))

@@ -40,6 +40,8 @@ def status(batch: AnyBatch = None, as_json: Json = False) -> None:
     found = Project().status(batch)
     if as_json:
         return print_json(found)
+    if found.maintenance:
+        print(f"Maintenance is on, and hosts are told: {found.maintenance}\n")
     if not found.batches:
         return print("No batches yet. Publish an app with `minga app add`, then `minga submit`.")
     print_table(

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 
 from minga.cli.database import with_database
 from minga.cli.roles import Role
@@ -17,7 +18,7 @@ from minga.db.engine import Engine, database_running, private_cluster
 from minga.db.identity import Identity, load_identity
 from minga.db.migrate import migrate
 from minga.errors import MingaError
-from minga.logs import log
+from minga.logs import configure_logs, log
 from minga.project_folder import ProjectFolder
 
 WATCH_INTERVAL = 1.0
@@ -73,8 +74,13 @@ def _end(processes: Sequence[BaseProcess]) -> None:
         process.kill()
 
 
-def _replace_in_turn(works: Sequence[Work], processes: list[BaseProcess]) -> None:
+def _replace_in_turn(root: Path, works: Sequence[Work], processes: list[BaseProcess]) -> None:
     """Each is ended only once its successor is ready."""
+    try:
+        configure_logs(ProjectFolder(root).settings.log_format)
+    except (MingaError, OSError) as error:
+        log.error("the settings cannot be used, so the old processes go on", cause=str(error))
+        return
     for index, work in enumerate(works):
         if not (successor := _start(work, READY_WITHIN)):
             log.error("a new process did not start, so the old ones go on")
@@ -119,7 +125,7 @@ def serving(folder: ProjectFolder, role: Role, workers: int) -> Iterator[Callabl
                     processes[index] = _start(works[index]) or process
             if is_restart_due.is_set():
                 is_restart_due.clear()
-                _replace_in_turn(works, processes)
+                _replace_in_turn(folder.root, works, processes)
 
         try:
             yield revive

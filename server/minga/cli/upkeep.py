@@ -26,8 +26,9 @@ def backup(
     folder = ProjectFolder.find()
     with stages() as progress:
         made = with_database(folder, lambda engine: back_up(folder, engine, file, progress))
+    key = "holds the signing key" if made.has_signing_key else "lacks the signing key"
     print_json(made) if as_json else print(
-        f"Wrote {show_size(made.size)} to {file}. It holds the project's keys."
+        f"Wrote {show_size(made.size)} to {file}. Keep it secret. It {key}."
     )
     if lost := made.lost_files:
         raise MingaError(

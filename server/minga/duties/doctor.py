@@ -49,15 +49,19 @@ async def examine(folder: ProjectFolder, engine: Engine) -> list[Check]:
         async with engine.connect() as connection:
             checks += [check async for check in _through_the_database(folder, connection)]
     except DATABASE_ERRORS as error:
-        checks.append(Check("database", False, f"{brief(error)}; check database_url"))
+        finding = f"{brief(error)}; check database_url. The keys, files and duties went unchecked"
+        checks.append(Check("database", False, finding))
     return checks
 
 
 def _addresses(folder: ProjectFolder) -> Iterator[Check]:
     settings = folder.settings
+    start = "start `minga up`"
+    if (noted := folder.local_url()) != settings.local_url:
+        start = f"`minga up` was started for {noted}; restart it, or put `url` and `listen` back"
     wanted = {
-        "server": (settings.local_url, "start `minga up`"),
-        "URL": (settings.url, "check DNS, the proxy and its certificate"),
+        "server": (settings.local_url, start),
+        "URL": (settings.url, "check `url` in minga.toml, DNS, the proxy and its certificate"),
     }
     for subject, (url, fix) in wanted.items():
         try:
@@ -98,7 +102,8 @@ async def _through_the_database(
     yield _verdict("database", problems, f"PostgreSQL {health.version}")
 
     own = (await connection.execute(select(project))).one()
-    yield _verdict("keys", await _faults_of_keys(folder, connection, own.code_sign_key), "in order")
+    problems = await _faults_of_keys(folder, connection, own.code_sign_key)
+    yield _verdict("keys", problems, _absent_keys(folder) or "in order")
     yield _verdict(
         "files", await _faults_of_files(folder, connection), "the newest are in the store"
     )
@@ -114,8 +119,15 @@ async def _through_the_database(
         )
 
 
+def _absent_keys(folder: ProjectFolder) -> str:
+    """That is no fault, since either may be kept elsewhere."""
+    uses = {folder.signing_key: "`minga app add` needs", folder.admin_token: "commands need"}
+    return "; ".join(
+        f"{path.name} is not here, and {use} it" for path, use in uses.items() if not path.exists()
+    )
+
+
 async def _faults_of_keys(folder: ProjectFolder, connection: Connection, public: str) -> list[str]:
-    """Either key may be kept elsewhere."""
     secrets = filter(
         lambda path: path.exists(), (folder.signing_key, folder.admin_token, folder.settings_file)
     )

@@ -59,6 +59,7 @@ _IS_OF_THOSE = f"""(
     SELECT {_IS_ASKED_FOR} FROM jobs JOIN batches batch ON batch.id = batch_id
     WHERE jobs.id = job_id
 )"""
+_MAINTENANCE = text("SELECT maintenance_message FROM project WHERE maintenance_since IS NOT NULL")
 _STUCK = text(f"""
     SELECT (SELECT count(DISTINCT job_id) FROM ({SET_ASIDE}) aside WHERE {_IS_OF_THOSE}),
         (SELECT count(*) FROM deliveries WHERE error IS NOT NULL AND {_IS_OF_THOSE})
@@ -109,6 +110,7 @@ async def status(
         waiting_for_another_volunteer=sum(b.waiting_for_another_volunteer for b in listed),
         set_aside=set_aside,
         undelivered=undelivered,
+        maintenance=await connection.scalar(_MAINTENANCE),
         batches=listed,
     )
 

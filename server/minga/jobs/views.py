@@ -73,6 +73,8 @@ class Status(View):
     """Jobs whose validator or review failed."""
     undelivered: int
     """Jobs whose delivery has failed so far."""
+    maintenance: str | None
+    """What hosts are told, while it is on."""
     batches: list[BatchStatus]
 
 

@@ -32,6 +32,8 @@ def _of_the_folder(url: str | None, token: str | None) -> tuple[str, str]:
     # The folder's token goes only to the folder's own server.
     if url and url.lower().rstrip("/") + "/" != read_toml(folder.settings_file).get("url"):
         raise MingaError(f"set MINGA_TOKEN to a token of {url}")
+    if not (token or folder.admin_token.exists()):
+        raise MingaError(f"there is no {folder.admin_token}; set MINGA_TOKEN, or put a token there")
     return folder.local_url(), token or folder.admin_token.read_text()
 
 
