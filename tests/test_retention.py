@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from bench.neighbours import eventually
 from minga import MingaError
 from minga.simulation.messages import write_upload
 from tests.support.processes import Commands
@@ -122,12 +123,21 @@ def test_a_file_that_comes_back_while_it_is_deleted_is_never_lost(start_server):
         while not is_done:
             server.run("purge", "files")
 
+    def has_uploaded():
+        try:
+            finish(laptop, LARGE)
+        except MingaError as error:
+            assert "is being deleted" in str(error)
+        return not laptop.held
+
     with ThreadPoolExecutor() as pool:
         deleters = [pool.submit(keep_deleting) for _ in range(2)]
         try:
             for number in range(15):
                 batch = server.submit(batch=f"b{number}")
-                compute(laptop, LARGE), server.run("credit")
+                laptop.call(cpu=1)
+                eventually(has_uploaded)
+                laptop.call(), server.run("credit")
                 assert next(batch.ended()).output("out").read_bytes() == LARGE
                 batch.retire()
         finally:
