@@ -7,6 +7,8 @@ CPU 0 as well. The servers take turns, and each figure is the median of its roun
 import argparse
 import asyncio
 import json
+import os
+import signal
 import subprocess
 import sys
 import threading
@@ -70,7 +72,6 @@ def long_transaction(folder: ProjectFolder) -> Iterator[None]:
 
 
 def run_load(url: str, state: Path, args: argparse.Namespace) -> Report:
-    wait_for_quiet()
     command = pinned(
         LOAD_CPU,
         Path(__file__).with_name("fleet_load.py"),
@@ -82,6 +83,21 @@ def run_load(url: str, state: Path, args: argparse.Namespace) -> Report:
         "--warmup=2",
     )
     return require_sound(json.loads(subprocess.check_output(command)), args.tasks)
+
+
+def run_peer(state: Path, args: argparse.Namespace) -> Report:
+    """Its feeder polls without a pause, and would take part of the core in Minga's turns."""
+    wait_for_quiet()
+    signal_feeder(args, signal.SIGCONT)
+    try:
+        return run_load(args.peer, state, args)
+    finally:
+        signal_feeder(args, signal.SIGSTOP)
+
+
+def signal_feeder(args: argparse.Namespace, number: int) -> None:
+    if args.feeder:
+        os.kill(args.feeder, number)
 
 
 def require_sound(report: Report, tasks: int) -> Report:
@@ -114,17 +130,18 @@ def measure(args: argparse.Namespace) -> Report:
         run_load(folder.settings.url, scratch / "minga.json", args)
         survey(served)
         if args.peer:
-            run_load(args.peer, scratch / "peer.json", args)
+            run_peer(scratch / "peer.json", args)
         for name, setting in (
             ("minga", nullcontext()),
             ("minga_long_transaction", long_transaction(folder)),
         ):
             with setting:
                 for _ in range(args.rounds):
+                    wait_for_quiet()
                     report = run_load(folder.settings.url, scratch / "minga.json", args)
                     runs.setdefault(name, []).append(report)
                     if args.peer:
-                        report = run_load(args.peer, scratch / "peer.json", args)
+                        report = run_peer(scratch / "peer.json", args)
                         runs.setdefault("peer", []).append(report)
         web_mb = served.web_memory("VmHWM") / MB
     result: Report = {name: summary(rounds) for name, rounds in runs.items()}
@@ -142,12 +159,19 @@ def measure(args: argparse.Namespace) -> Report:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", metavar="URL", help="master URL of a BOINC server on loopback")
+    parser.add_argument(
+        "--feeder", type=int, metavar="PID", help="the peer's, to stop between turns"
+    )
     parser.add_argument("--tasks", type=int, default=4, help="reported and fetched in each call")
     parser.add_argument("--hosts", type=int, default=2000)
     parser.add_argument("--jobs", type=int, default=400_000, help="waiting at the start")
     parser.add_argument("--seconds", type=int, default=10, help="of each round")
     parser.add_argument("--rounds", type=int, default=3)
-    result = measure(parser.parse_args())
+    args = parser.parse_args()
+    try:
+        result = measure(args)
+    finally:
+        signal_feeder(args, signal.SIGCONT)
     print(json.dumps(result, indent=2))
     return 1 if result["misses"] else 0
 
