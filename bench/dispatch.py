@@ -160,7 +160,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", metavar="URL", help="master URL of a BOINC server on loopback")
     parser.add_argument(
-        "--feeder", type=int, metavar="PID", help="the peer's, to stop between turns"
+        "--feeder", type=int, metavar="PID", help="the peer's, to stop when idle"
     )
     parser.add_argument("--tasks", type=int, default=4, help="reported and fetched in each call")
     parser.add_argument("--hosts", type=int, default=2000)

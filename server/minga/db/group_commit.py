@@ -10,6 +10,8 @@ from minga.logs import log
 
 MAX_GROUP = 64
 MAX_WAITING = 10_000
+_TURNS_TO_ARRIVE = 5
+"""Of the event loop, from accepting a connection to submitting its call."""
 
 
 class _Waiting[Call, Answer](NamedTuple):
@@ -40,8 +42,17 @@ class GroupCommit[Call, Answer]:
             self._worker = asyncio.create_task(self._drain())
         return answer
 
+    async def _gather(self) -> None:
+        """Calls that have reached the process get to join, since each group has a fixed cost."""
+        count = 0
+        while count < len(self._waiting) < MAX_GROUP:
+            count = len(self._waiting)
+            for _ in range(_TURNS_TO_ARRIVE):
+                await asyncio.sleep(0)
+
     async def _drain(self) -> None:
         while self._waiting:
+            await self._gather()
             group: dict[Hashable, _Waiting[Call, Answer]] = {}
             later = []
             for waiting in self._waiting:
