@@ -159,9 +159,7 @@ def measure(args: argparse.Namespace) -> Report:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", metavar="URL", help="master URL of a BOINC server on loopback")
-    parser.add_argument(
-        "--feeder", type=int, metavar="PID", help="the peer's, to stop when idle"
-    )
+    parser.add_argument("--feeder", type=int, metavar="PID", help="the peer's, to stop when idle")
     parser.add_argument("--tasks", type=int, default=4, help="reported and fetched in each call")
     parser.add_argument("--hosts", type=int, default=2000)
     parser.add_argument("--jobs", type=int, default=400_000, help="waiting at the start")
