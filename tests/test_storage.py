@@ -1,5 +1,6 @@
 """Nodes that share only a database and a bucket."""
 
+import asyncio
 import gzip
 import os
 import shutil
@@ -73,16 +74,20 @@ def test_files_pass_through_a_bucket_and_outlast_its_outage(start_server, tmp_pa
     assert first.call()["userid"]
 
 
-def test_the_cache_gives_way_when_the_disk_runs_low(tmp_path, monkeypatch):
+@pytest.mark.parametrize("transfer", ["upload", "download"])
+def test_the_cache_gives_way_when_the_disk_runs_low(tmp_path, monkeypatch, transfer):
     settings = StorageSettings(url="s3://b", access_key="a", secret_key="s")
     store = stores.BucketStore(tmp_path, 100, Bucket(settings))
     for name, age in {"oldest": 9000, "older": 8000, "old": 7000, "in use": 0}.items():
         (path := store.path(name)).parent.mkdir(exist_ok=True)
         path.write_bytes(bytes(100))
         os.utime(path, (time.time() - age,) * 2)
-    monkeypatch.setattr(store, "spare_room", lambda: 0)
+    monkeypatch.setattr(store, "spare_room", lambda: 0 if transfer == "upload" else -50)
     with pytest.raises(MingaError, match="disk is full"):
-        store.check_room(50)
+        if transfer == "upload":
+            store.check_room(50)
+        else:
+            asyncio.run(store.place_of("not cached", None))
     eventually(lambda: not store.path("older").exists())
     assert sorted(path.name for path in tmp_path.glob("cache/*/*")) == ["in use", "old"]
 

@@ -57,8 +57,9 @@ class BucketStore(BlobStore):
         """Once, however many ask."""
 
         async def fetch() -> None:
-            self._trim_soon()
             async with self._downloaded(key) as copy:
+                # After the check for room, whose deeper trim this one would put off.
+                self._trim_soon()
                 if copy.exists():
                     await asyncio.to_thread(self._move_in, [(copy, path)])
 
