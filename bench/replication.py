@@ -102,7 +102,7 @@ def simulate(fleet: Fleet, hosts: int, jobs: int, seed: int, *, adaptive: bool =
         for attempt, verdict in decision.verdicts.items():
             record = records[job.tasks[attempt].volunteer_id]
             if verdict == TaskState.VALID:
-                record.note_valid(0, was_checked=len(decision.verdicts) > 1)
+                record.note_valid(0, was_checked=decision.was_checked(job.tasks[attempt]))
             else:
                 record.note_failure(0)
         if decision.accepted_attempt is not None:

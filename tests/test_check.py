@@ -17,6 +17,8 @@ DAMAGE = {
     "UPDATE credit_totals SET total = 9 WHERE owner = 'host'": "hosts' credit adds up",
     "DELETE FROM credit_totals WHERE owner = 'volunteer'": "volunteers' credit adds up",
     "UPDATE batches SET done = 0": "batches count their jobs",
+    "UPDATE usage SET tasks = 3": "batches' usage adds up",
+    "UPDATE usage SET credit = 2 * credit": "batches' usage adds up",
     "UPDATE jobs SET input_ids = '{99}'": "every job's inputs",
     "UPDATE inputs SET uses = 1": "every job's inputs",
     "INSERT INTO files (sha256, md5, size) VALUES ('abc', '', 0)": "every file is needed",

@@ -14,7 +14,7 @@ from minga.units import GB, MB
 from tests.support.browsing import admin_of, submitter_of
 from tests.support.learning import run_round, taking
 from tests.support.processes import Commands
-from tests.support.server import LINUX
+from tests.support.server import LINUX, compute, finish
 
 
 @pytest.fixture
@@ -197,3 +197,36 @@ def test_a_submitter_sees_reports_of_their_own_batches_only(server):
     for kind in ("efficiency", "memory", "estimates", "usage"):
         assert admin_of(server).open(f"admin/reports/{kind}").page.findtext(".//td") == "b"
         assert submitter_of(server, "eve").open(f"admin/reports/{kind}").page.find(".//td") is None
+
+
+def test_usage_counts_each_reported_task_once_whatever_becomes_of_it(server):
+    def usage():
+        [row] = server.project.usage()
+        return row.tasks, row.valid, row.elapsed_time, row.cpu_time, row.peak_working_set
+
+    server.submit()
+    compute(server.client(), None, state=6, exit_status=203, elapsed_time=1, peaks=(900, 0, 0))
+    server.run("credit")
+    compute(server.client(), None, state=3, exit_status=1, elapsed_time=2, cpu_time=1)
+    server.run("credit")
+    (late := server.client()).call(cpu=1)
+    server.run("deadlines", "credit", days_later=30)
+    assert (server.states(), usage()) == (["aborted", "error", "timed_out"], (2, 0, 3, 2, 900))
+
+    finish(late, elapsed_time=4), late.call(), server.run("credit", days_later=30)
+    assert usage() == (3, 1, 7, 6, 900)
+    server.project.recall("host", late.host_id), server.run("credit", days_later=30)
+    compute(server.client(), elapsed_time=8), server.run("credit", days_later=30)
+    assert (server.states()[2:], usage()) == (["recalled", "valid"], (4, 2, 15, 14, 900))
+    earned = sum(task.credit or 0 for task in server.project.job("job0").tasks)
+    assert server.project.usage()[0].credit == pytest.approx(earned)
+
+
+def test_a_task_that_is_reported_just_before_a_purge_is_in_the_usage(server):
+    batch = server.submit()
+    (client := server.client()).call(cpu=1)
+    batch.cancel(), batch.retire()
+    finish(client, None, state=6, exit_status=203, elapsed_time=5), client.call()
+    assert server.run("purge") == [0]
+    assert server.run("credit", "purge")[1] == 1
+    assert [(row.tasks, row.elapsed_time) for row in server.project.usage()] == [(1, 5)]

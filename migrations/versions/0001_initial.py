@@ -684,6 +684,13 @@ def upgrade() -> None:
             comment="In its host's record",
         ),
         sa.Column(
+            "is_summed",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="In its batch's usage",
+        ),
+        sa.Column(
             "is_alone",
             sa.Boolean(),
             server_default=sa.text("false"),
@@ -1414,7 +1421,7 @@ def upgrade() -> None:
     )
     op.create_index("lanes_open", "lanes", ["id"], postgresql_where=sa.text("is_open"))
     op.create_table(
-        "purged_usage",
+        "usage",
         sa.Column("batch_id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("version_id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("tasks", sa.BigInteger(), nullable=False),
@@ -1424,12 +1431,8 @@ def upgrade() -> None:
         sa.Column("credit", sa.Double(), nullable=False),
         sa.Column("peak_working_set", sa.BigInteger()),
         sa.Column("peak_disk", sa.BigInteger()),
-        sa.ForeignKeyConstraint(["batch_id"], ["batches.id"], name="purged_usage_batch_id_fkey"),
-        sa.ForeignKeyConstraint(
-            ["version_id"], ["versions.id"], name="purged_usage_version_id_fkey"
-        ),
-        sa.PrimaryKeyConstraint("batch_id", "version_id", name="purged_usage_pkey"),
-        comment="What is kept of purged tasks",
+        sa.PrimaryKeyConstraint("batch_id", "version_id", name="usage_pkey"),
+        comment="Totals of the tasks that were reported and judged, purged ones too",
     )
     op.create_table(
         "scale_history",

@@ -119,6 +119,25 @@ _INVARIANTS = {
             OR count(*) FILTER (WHERE state = 'failed') NOT BETWEEN failed - purged AND failed
             OR count(end_rank) <> count(DISTINCT end_rank) OR max(end_rank) > last_rank
     """,
+    "batches' usage adds up to their tasks": """
+        SELECT 'batch ' || name FROM batches LEFT JOIN (
+            SELECT batch_id AS id, sum(tasks) AS tasks, sum(valid) AS valid,
+                sum(elapsed_time) AS seconds, sum(credit) AS credit
+            FROM usage GROUP BY 1
+        ) kept USING (id) JOIN (
+            SELECT batch_id AS id, count(*) AS tasks, count(grants.credit) AS valid,
+                sum(elapsed_time) AS seconds, COALESCE(sum(grants.credit), 0) AS credit
+            FROM tasks JOIN jobs ON jobs.id = job_id LEFT JOIN grants USING (job_id, attempt)
+            WHERE is_summed OR reported_at IS NOT NULL AND tasks.state <> 'returned'
+                AND job_id NOT IN (SELECT job_id FROM reviews)
+            GROUP BY 1
+        ) found USING (id)
+        WHERE kept.tasks IS NULL OR purged = 0 AND (
+            (kept.tasks, kept.valid) <> (found.tasks, found.valid)
+            OR abs(kept.seconds - found.seconds) > 1e-9 * found.seconds
+            OR abs(kept.credit - found.credit) > 1e-9 * found.credit
+        )
+    """,
     "every job's inputs are on record, and counted": """
         SELECT format('file %s of batch %s', file_id, batch_id) FROM inputs FULL JOIN (
             SELECT file_id, batch_id, count(*) FROM (

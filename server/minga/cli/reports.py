@@ -108,4 +108,4 @@ def credit(
 def usage(batch: AnyBatch = None, as_json: Json = False) -> None:
     """The computing that each batch has taken, by version. Purged jobs count too."""
     rows = Project().usage(batch)
-    print_json(rows) if as_json else _print(tables.usage(rows), "No task has been sent yet.")
+    print_json(rows) if as_json else _print(tables.usage(rows), "No task has been judged yet.")

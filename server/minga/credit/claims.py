@@ -162,7 +162,7 @@ def learn(effort: Effort, size: Size, version: VersionStats, record: TrackRecord
     if effort.is_outlier or not (seconds := effort.seconds):
         return
     learned = effort.size or size.declared
-    record.pace = record.pace.add(seconds / learned, FOR_HOST)
+    record.note_pace(seconds, learned)
     if effort.lacks_benchmark:
         return
     sample = effort.raw_pfc / size.flops

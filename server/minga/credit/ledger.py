@@ -105,8 +105,7 @@ async def settle(
             done = by_pfc.claims[index].flops * CREDIT_PER_FLOP
             earnings.add([(CreditOwner.VERSION, work.version_id)], done, effort.turnaround)
     for work in ended:
-        if work.delay:
-            records[work.host_id, work.version_id].note_delay(work.delay)
+        records[work.host_id, work.version_id].note_delay(work.delay)
     # Last, so that no valid task in the same pass hides a failure from adaptive replication.
     for work in failures:
         records[work.host_id, work.version_id].note_failure(base_quota, did_start=work.did_start)

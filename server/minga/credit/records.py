@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from minga.credit.averages import NO_SAMPLES, Average, Smoothing
+from minga.credit.averages import FOR_HOST, NO_SAMPLES, Average, Smoothing
 
 MIN_HOST_SAMPLES = 10
 RELIABLE_AFTER = 10
@@ -31,8 +31,12 @@ class TrackRecord:
         self.valid_streak += was_checked
         self.start_failures = 0
 
-    def note_delay(self, delay: float) -> None:
-        self.delay = self.delay.add(delay, _FOR_DELAY)
+    def note_pace(self, seconds: float, flops: float) -> None:
+        self.pace = self.pace.add(seconds / flops, FOR_HOST)
+
+    def note_delay(self, delay: float | None) -> None:
+        if delay:
+            self.delay = self.delay.add(delay, _FOR_DELAY)
 
     def note_failure(self, base_quota: int, *, did_start: bool = True) -> None:
         self.start_failures += not did_start

@@ -587,6 +587,7 @@ tasks = Table(
     _required("state", _enum(TaskState, "task_state"), default="'running'"),
     _key("attempt", SmallInteger),
     _required("is_tallied", Boolean, default="false", comment="In its host's record"),
+    _required("is_summed", Boolean, default="false", comment="In its batch's usage"),
     _required(
         "is_alone", Boolean, default="false", comment="Adaptive replication skipped its twin"
     ),
@@ -758,15 +759,15 @@ going_rates = Table(
     comment="Credited FLOPs for each declared one, for a batch's jobs of about one size",
 )
 
-purged_usage = Table(
-    "purged_usage",
+usage = Table(
+    "usage",
     metadata,
-    _key("batch_id", ForeignKey("batches.id")),
-    _key("version_id", ForeignKey("versions.id")),
+    _key("batch_id", Integer),
+    _key("version_id", Integer),
     *(_required(name, BigInteger) for name in ("tasks", "valid")),
     *(_required(name, Double) for name in ("elapsed_time", "cpu_time", "credit")),
     *(Column(name, BigInteger) for name in ("peak_working_set", "peak_disk")),
-    comment="What is kept of purged tasks",
+    comment="Totals of the tasks that were reported and judged, purged ones too",
 )
 
 duty_runs = Table(

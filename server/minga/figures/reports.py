@@ -1,4 +1,4 @@
-"""Credit and computing, summed up, and every report as a figure."""
+"""Credit, summed up, and every report as a figure."""
 
 from datetime import datetime
 from typing import Any
@@ -12,6 +12,7 @@ from minga.db.engine import Connection
 from minga.figures.snapshots import Figure
 from minga.insight.batch_reports import Asked, efficiency_report, estimates_report, memory_report
 from minga.insight.time_report import DEFAULT_THRESHOLD, time_report
+from minga.insight.usage import usage_report
 from minga.insight.version_report import version_report
 from minga.jobs.report_views import (
     AppCredit,
@@ -25,7 +26,6 @@ from minga.jobs.report_views import (
     VersionChange,
     VersionScale,
 )
-from minga.results.retention import USAGE
 
 _NAMES = {
     "app": "SELECT name FROM apps WHERE id = totals.id",
@@ -37,20 +37,6 @@ _SCALES = text("""
     SELECT app_id, min_avg_pfc, number, platform, plan_class, resource, pfc_samples, pfc_mean,
         pfc_scale
     FROM versions JOIN apps ON apps.id = app_id WHERE pfc_samples > 0 ORDER BY versions.id
-""")
-_USAGE = text(f"""
-    SELECT batches.name AS batch, number, platform, plan_class, sum(tasks) AS tasks,
-        sum(valid) AS valid, sum(elapsed_time) AS elapsed_time, sum(cpu_time) AS cpu_time,
-        sum(credit) AS credit, max(peak_working_set) AS peak_working_set,
-        max(peak_disk) AS peak_disk
-    FROM (
-        SELECT * FROM purged_usage UNION ALL
-        SELECT batch_id, version_id, {USAGE} FROM tasks LEFT JOIN grants USING (job_id, attempt)
-        JOIN (SELECT id, batch_id FROM jobs) job ON job.id = job_id GROUP BY 1, 2
-    ) usage JOIN batches ON batches.id = batch_id JOIN versions ON versions.id = version_id
-    WHERE batch_id BETWEEN :first AND :last AND owner_id = COALESCE(:owner, owner_id)
-    GROUP BY batches.id, versions.id
-    ORDER BY batches.id, versions.id
 """)
 
 
@@ -93,17 +79,6 @@ async def credit_report(connection: Connection, top: int, now: datetime) -> Cred
     )
 
 
-async def usage_report(
-    connection: Connection, batch_id: int | None, owner_id: int | None
-) -> list[Usage]:
-    asked = {"first": batch_id or 0, "last": batch_id or 2**31 - 1, "owner": owner_id}
-    rows = await connection.execute(_USAGE, asked)
-    return [
-        Usage(version=version_label(row.number, row.platform, row.plan_class), **row._asdict())
-        for row in rows
-    ]
-
-
 _ALL: Asked = {"batch": None, "owner": None}
 _REPORTS: list[Figure[Any]] = [
     Figure("time", TimeReport, lambda c, _: time_report(c, DEFAULT_THRESHOLD)),
@@ -111,7 +86,7 @@ _REPORTS: list[Figure[Any]] = [
     Figure("memory", list[MemoryUse], lambda c, _: memory_report(c, _ALL)),
     Figure("estimates", list[Estimates], lambda c, _: estimates_report(c, _ALL)),
     Figure("versions", list[VersionChange], lambda c, _: version_report(c)),
-    Figure("usage", list[Usage], lambda c, _: usage_report(c, None, None)),
+    Figure("usage", list[Usage], lambda c, _: usage_report(c, _ALL)),
     Figure("credit", CreditReport, lambda c, now: credit_report(c, 0, now)),
 ]
 REPORTS = {figure.name: figure for figure in _REPORTS}

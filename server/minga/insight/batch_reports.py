@@ -12,7 +12,7 @@ from minga.jobs.report_views import Efficiency, EfficiencyReport, Estimates, Gpu
 DAYS_SHOWN = 90
 
 _NAMED = "JOIN batches ON batches.id = batch_id JOIN apps ON apps.id = batches.app_id"
-_IS_ASKED_FOR = "batch_id = COALESCE(:batch, batch_id) AND owner_id = COALESCE(:owner, owner_id)"
+IS_ASKED_FOR = "batch_id = COALESCE(:batch, batch_id) AND owner_id = COALESCE(:owner, owner_id)"
 
 
 def _ratio(part: str, whole: str, condition: str) -> str:
@@ -30,7 +30,7 @@ _EFFICIENCY = text(f"""
         min(verdict) AS verdict, min(evidence) AS evidence
     FROM tallies {_NAMED} LEFT JOIN routes
         ON (routes.app_id, routes.label, since) = (apps.id, tallies.label, versions_changed_at)
-    WHERE {_IS_ASKED_FOR} GROUP BY apps.id, batches.id, tallies.label
+    WHERE {IS_ASKED_FOR} GROUP BY apps.id, batches.id, tallies.label
     ORDER BY batches.id, tallies.label
 """)
 _DAYS = text(f"""
@@ -38,7 +38,7 @@ _DAYS = text(f"""
         COALESCE(sum(seconds) FILTER (WHERE verdict = 'cpu'), 0) / sum(seconds) AS cpu_bound_share
     FROM gpu_days {_NAMED}
     LEFT JOIN routes ON (routes.app_id, routes.label) = (apps.id, gpu_days.label)
-    WHERE {_IS_ASKED_FOR} AND seconds > 0 GROUP BY day ORDER BY day DESC LIMIT {DAYS_SHOWN}
+    WHERE {IS_ASKED_FOR} AND seconds > 0 GROUP BY day ORDER BY day DESC LIMIT {DAYS_SHOWN}
 """)
 _PEAKS = ", ".join(
     f"""max({need}_bound) AS {need}_bound, max(peak_{need}) AS peak_{need},
@@ -49,11 +49,11 @@ _PEAKS = ", ".join(
 _MEMORY = text(f"""
     SELECT apps.name AS app, batches.name AS batch, sum(outgrown) AS outgrown, {_PEAKS},
         count(DISTINCT host_id) FILTER (WHERE COALESCE(peak_memory, peak_disk) > 0) AS hosts
-    FROM tallies {_NAMED} WHERE {_IS_ASKED_FOR} GROUP BY apps.id, batches.id ORDER BY batches.id
+    FROM tallies {_NAMED} WHERE {IS_ASKED_FOR} GROUP BY apps.id, batches.id ORDER BY batches.id
 """)
 _ESTIMATES = text(f"""
     SELECT apps.name AS app, batches.name AS batch, scale, evidence, declared
-    FROM estimates {_NAMED} WHERE {_IS_ASKED_FOR} ORDER BY batches.id, declared
+    FROM estimates {_NAMED} WHERE {IS_ASKED_FOR} ORDER BY batches.id, declared
 """)
 
 Asked = dict[str, int | None]

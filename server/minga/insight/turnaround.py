@@ -2,6 +2,7 @@
 
 from math import inf
 
+from minga.db.states import TaskState
 from minga.units import HOUR, MINUTE
 
 _SLACK = HOUR / 2
@@ -21,8 +22,13 @@ def cautious_turnaround(usual: float, share_of_time: float, delay: float) -> flo
     return max(usual + away, (usual + _SLACK) * delay - _SLACK)
 
 
-def delay_of(predicted: float, taken: float | None) -> float:
-    """`taken` is None for a task that never came back."""
+def delay_of(state: TaskState, predicted: float, taken: float | None) -> float | None:
+    """By a task's state before its verdict. One that broke off tells nothing.
+
+    `taken` is None for a task that never came back.
+    """
+    if state not in (TaskState.RETURNED, TaskState.TIMED_OUT):
+        return None
     return MAX_DELAY if taken is None else min(MAX_DELAY, (taken + _SLACK) / (predicted + _SLACK))
 
 

@@ -56,6 +56,7 @@ class TaskRow(NamedTuple):
     version_id: int
     state: TaskState
     is_tallied: bool
+    is_summed: bool
     is_alone: bool
     peak_flops: float
     cpus: float

@@ -89,6 +89,12 @@ class Decision:
     is_retry: bool = False
     is_duplicate: bool = False
     """The copies would not be needed but for late tasks."""
+    is_confirmed: bool = False
+    """The job's result rests on more than one task."""
+
+    def was_checked(self, valid: Task) -> bool:
+        """Unless adaptive replication took it on trust."""
+        return self.is_confirmed or not valid.is_alone
 
 
 def advance(job: Job, tasks: Sequence[Task]) -> Decision:
@@ -126,6 +132,8 @@ def advance(job: Job, tasks: Sequence[Task]) -> Decision:
                 decision.verdicts[task.attempt] = (
                     TaskState.INVALID if is_alike else TaskState.UNUSED
                 )
+        valid = sum(state == TaskState.VALID for state in decision.verdicts.values())
+        decision.is_confirmed = job.state == JobState.DONE or valid > 1
     elif decision.state != JobState.OPEN:
         for task in tasks:
             if task.state == TaskState.RETURNED:

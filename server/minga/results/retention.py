@@ -13,14 +13,6 @@ from minga.jobs.inputs import release_inputs
 
 LOSERS_KEPT = timedelta(days=7)
 
-USAGE = """
-    count(*) AS tasks, count(*) FILTER (WHERE state = 'valid') AS valid,
-    COALESCE(sum(elapsed_time), 0) AS elapsed_time, COALESCE(sum(cpu_time), 0) AS cpu_time,
-    COALESCE(sum(credit), 0) AS credit, max(peak_working_set) AS peak_working_set,
-    max(peak_disk) AS peak_disk
-"""
-"""Sums tasks up as `purged_usage` holds them."""
-
 _PURGEABLE = text("""
     SELECT id, name,
         CASE WHEN retired_at IS NULL
@@ -29,45 +21,32 @@ _PURGEABLE = text("""
     FROM batches WHERE (retired_at IS NOT NULL OR expire_after IS NOT NULL)
         AND purged < done + failed + cancelled
 """)
-# A task that is still out may yet earn credit.
+# A task that is still out may yet earn credit, and one that is back must be in the totals first.
 _LOCK_JOBS = text("""
     SELECT id FROM jobs WHERE id = ANY(ARRAY(
         SELECT id FROM (
             SELECT id, ended_at FROM jobs
             WHERE batch_id = :batch_id AND end_rank > 0 AND (
-                SELECT true FROM tasks
-                WHERE job_id = jobs.id AND CAST(state AS text) IN ('running', 'returned') LIMIT 1
+                SELECT true FROM tasks WHERE job_id = jobs.id AND (
+                    CAST(state AS text) IN ('running', 'returned')
+                    OR reported_at IS NOT NULL AND NOT is_summed
+                ) LIMIT 1
             ) IS NULL AND (SELECT true FROM deliveries WHERE job_id = jobs.id) IS NULL
             ORDER BY end_rank LIMIT :limit
         ) first WHERE COALESCE(ended_at <= :ended_before, true)
     )) AND COALESCE(ended_at <= :ended_before, ended_at IS NOT NULL) FOR UPDATE SKIP LOCKED
 """)
 _DROP_OUTPUTS = text("DELETE FROM outputs WHERE job_id = ANY(:ids) RETURNING file_id")
-_DROP_TASKS = text(f"""
+_DROP_TASKS = text("""
     WITH granted AS (
         DELETE FROM grants WHERE job_id = ANY(:ids) RETURNING *
     ), gone AS (
         DELETE FROM tasks WHERE job_id = ANY(:ids) RETURNING *
-    ), summed AS (
-        SELECT job_id, attempt, version_id, state, host_id, volunteer_id, elapsed_time, cpu_time,
-            peak_working_set, peak_disk, paid.credit, paid.team_id
-        FROM gone LEFT JOIN LATERAL (
-            SELECT credit, team_id FROM grants
-            WHERE job_id = gone.job_id AND attempt = gone.attempt LIMIT 1
-        ) paid ON true
-    ), kept AS (
-        INSERT INTO purged_usage
-        SELECT :batch_id, version_id, {USAGE} FROM summed GROUP BY version_id
-        ON CONFLICT (batch_id, version_id) DO UPDATE SET
-            tasks = purged_usage.tasks + excluded.tasks,
-            valid = purged_usage.valid + excluded.valid,
-            elapsed_time = purged_usage.elapsed_time + excluded.elapsed_time,
-            cpu_time = purged_usage.cpu_time + excluded.cpu_time,
-            credit = purged_usage.credit + excluded.credit,
-            peak_working_set = greatest(purged_usage.peak_working_set, excluded.peak_working_set),
-            peak_disk = greatest(purged_usage.peak_disk, excluded.peak_disk)
     )
-    SELECT owner, id, sum(credit) FROM summed, LATERAL (
+    SELECT owner, id, sum(credit) FROM gone, LATERAL (
+        SELECT credit, team_id FROM grants
+        WHERE job_id = gone.job_id AND attempt = gone.attempt LIMIT 1
+    ) paid, LATERAL (
         VALUES ('host', host_id), ('volunteer', volunteer_id), ('team', team_id),
             ('app', (SELECT app_id FROM batches WHERE id = :batch_id))
     ) owners(owner, id)

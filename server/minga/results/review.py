@@ -18,10 +18,11 @@ from minga.db.engine import Connection, Engine, brief, is_contention, is_outage
 from minga.db.events import announce_lanes
 from minga.db.locks import Lock, acquire, share
 from minga.db.rows import Rows, array_text, same
-from minga.db.states import Finding, JobState, TaskState
+from minga.db.states import Finding, TaskState
 from minga.insight.estimates import Evidence
 from minga.insight.store import learn
 from minga.insight.turnaround import delay_of
+from minga.insight.usage import add_to_usage
 from minga.jobs.lanes import NO_TERMS, Terms, holder_and_network
 from minga.jobs.store import narrow_lanes
 from minga.logs import log
@@ -34,7 +35,6 @@ from minga.results.lifecycle import BLAMED, ERRORS, Decision, Failure, Task, adv
 from minga.results.reviews import set_aside, take_due
 
 _MAX_OVERRUN = 1000
-_TELLING_OF_DELAY = (TaskState.RETURNED, TaskState.TIMED_OUT)
 
 _LOCK_QUEUE = text("""
     SELECT job_id, lane_id, copies, barred FROM queue WHERE job_id = ANY(:ids)
@@ -50,15 +50,20 @@ _QUEUED = Rows(
     """job_id bigint, lane_id integer, copies smallint, attempts smallint, holder integer,
     network integer, hardware integer, barred text""",
 )
+_ENDED = Rows("ended", "job_id bigint, attempt smallint")
 _UNINSPECTED = Rows("uninspected", "job_id bigint, attempt smallint, app_id integer")
 # A late report may arrive meanwhile. It wins, and has asked for a review of its own.
 _APPLY = text(f"""
     WITH verdicts AS (
         UPDATE tasks SET state = verdict.state, is_tallied = true, validator = verdict.validator,
-            objection = verdict.objection, is_alone = verdict.is_alone
+            objection = verdict.objection, is_alone = verdict.is_alone,
+            is_summed = reported_at IS NOT NULL
         FROM {_VERDICTS}
         WHERE {same("tasks.job_id", "verdict.job_id")} AND tasks.attempt = verdict.attempt
             AND tasks.state = verdict.seen
+    ), summed AS (
+        UPDATE tasks SET is_summed = true FROM {_ENDED}
+        WHERE {same("tasks.job_id", "ended.job_id")} AND tasks.attempt = ended.attempt
     ), unwanted AS (
         DELETE FROM inspections USING {_VERDICTS}
         WHERE verdict.state IN ('unused', 'recalled')
@@ -92,6 +97,9 @@ class _Wanted(NamedTuple):
 @dataclass
 class _Changes:
     verdicts: list[tuple[object, ...]] = field(default_factory=list)
+    without_verdict: list[tuple[int, int]] = field(default_factory=list)
+    """Reported tasks that need none, such as aborted ones."""
+    usage: list[tuple[int, int, int, bool]] = field(default_factory=list)
     uninspected: list[tuple[int, int, int]] = field(default_factory=list)
     wanted: list[_Wanted] = field(default_factory=list)
     ended: list[Ending] = field(default_factory=list)
@@ -150,6 +158,7 @@ async def review(
     await connection.execute(
         _APPLY,
         _VERDICTS.bind(changes.verdicts)
+        | _ENDED.bind(changes.without_verdict)
         | _UNINSPECTED.bind(changes.uninspected)
         | _QUEUED.bind(rows)
         | {"dequeued": dequeued, "now": now},
@@ -160,8 +169,10 @@ async def review(
         await acquire(connection, Lock.CREDIT)
         evidence = await learn(connection, list(changes.lessons.values()), now)
         _size(changes.awards, started, evidence)
-    if changes.ended or changes.awards or changes.failures:
+    if changes.ended or changes.usage or changes.failures:
         await settle(connection, changes.awards, changes.failures, base_quota, now)
+    if changes.usage:
+        await add_to_usage(connection, changes.usage)
     if changes.ended:
         await end_jobs(connection, changes.ended, now)
 
@@ -214,25 +225,25 @@ def _work(row: TaskRow, task: Task, *, was_checked: bool = True) -> Work:
         effort,
         was_checked,
         row.state != TaskState.UNSTARTED,
-        delay_of(row.predicted, row.turnaround) if row.state in _TELLING_OF_DELAY else None,
+        delay_of(row.state, row.predicted, row.turnaround),
     )
 
 
 def _decide(case: Case, changes: _Changes) -> None:
     job, rules, decision = case.row, case.rules, advance(case.job, case.tasks)
     valid = []
-    was_checked = (
-        job.state == JobState.DONE
-        or sum(state == TaskState.VALID for state in decision.verdicts.values()) > 1
-    )
     for row, task in zip(case.rows, case.tasks, strict=True):
         state = decision.verdicts.get(row.attempt, row.state)
         is_newly_blamed = state in BLAMED and not row.is_tallied
+        is_unsummed = row.turnaround is not None and not row.is_summed
+        is_unpaid = state == TaskState.VALID and row.credit is None
+        if state != TaskState.RETURNED and (is_unsummed or is_unpaid):
+            changes.usage.append((job.batch_id, job.id, row.attempt, is_unsummed))
         if state != row.state or is_newly_blamed:
             judged = (
                 rules.validator_label,
                 case.objections.get(row.attempt),
-                row.is_alone and not was_checked,
+                row.is_alone and not decision.is_confirmed,
             )
             changes.verdicts.append((job.id, row.attempt, row.state, state, *judged))
             if is_newly_blamed:
@@ -242,6 +253,8 @@ def _decide(case: Case, changes: _Changes) -> None:
                 note(changes.lessons, case, row, state, _work(row, task).effort)
             elif state == TaskState.VALID:
                 valid.append((row, task))
+        elif state != TaskState.RETURNED and is_unsummed:
+            changes.without_verdict.append((job.id, row.attempt))
         elif state == TaskState.RETURNED and task.finding == Finding.PENDING and not row.inspection:
             changes.uninspected.append((job.id, row.attempt, rules.app_id))
         if state == TaskState.RETURNED and task.finding != Finding.PENDING:
@@ -250,7 +263,7 @@ def _decide(case: Case, changes: _Changes) -> None:
     unpaid = []
     for row, task in valid:
         if row.credit is None:
-            unpaid.append(work := _work(row, task, was_checked=was_checked or not task.is_alone))
+            unpaid.append(work := _work(row, task, was_checked=decision.was_checked(task)))
             note(changes.lessons, case, row, TaskState.VALID, work.effort)
     if unpaid:
         changes.awards.append(Award(rules.app_id, job.batch_id, job.flops, unpaid, *_basis(case)))

@@ -10,7 +10,6 @@ from random import Random
 from minga.apps.catalogue import App, Catalogue, Version
 from minga.apps.manifest import Manifest, VersionKind
 from minga.apps.plan_classes.store import find_plan_class
-from minga.credit.averages import FOR_HOST
 from minga.credit.records import TrackRecord
 from minga.db.states import JobState, TaskState
 from minga.dispatch.board import PLENTY, Board
@@ -217,7 +216,7 @@ class VirtualProject:
             task.state = TaskState.ABORTED
         elif report.has_failed:
             task.state = TaskState.ERROR
-            self._tally(job, task)
+            self._tally(job, task, task.state)
         else:
             task.state, task.answer = TaskState.RETURNED, "right"
         self._review(job, now)
@@ -225,8 +224,8 @@ class VirtualProject:
     def _review(self, job: _Job, now: float) -> None:
         decision, queued = lifecycle.advance(job.rules, job.tasks), job.queued
         for attempt, state in decision.verdicts.items():
-            job.tasks[attempt].state = state
-            self._tally(job, job.tasks[attempt])
+            task = job.tasks[attempt]
+            self._tally(job, task, state, was_checked=decision.was_checked(task))
         if decision.state != job.rules.state:
             job.rules.state, job.rules.accepted_attempt = decision.state, decision.accepted_attempt
             self.open_jobs -= 1
@@ -242,20 +241,23 @@ class VirtualProject:
             jobs.insert(0, queued)
         job.narrowing, queued.copies, queued.barred = narrowing, decision.copies, decision.barred
 
-    def _tally(self, job: _Job, task: lifecycle.Task) -> None:
+    def _tally(
+        self, job: _Job, task: lifecycle.Task, state: TaskState, *, was_checked: bool = True
+    ) -> None:
+        """Give the task its last state, and count it in its host's record."""
         host, quota = self._hosts[task.volunteer_id], self._policy.limits.daily_quota
         record, (placement, _) = self._records[host.id], job.sent[task.attempt]
         seconds, turnaround = job.times.get(task.attempt, (0, None))
-        if task.state in (TaskState.VALID, TaskState.TIMED_OUT):
-            record.note_delay(delay_of(placement.turnaround, turnaround))
-        if task.state == TaskState.VALID:
+        record.note_delay(delay_of(task.state, placement.turnaround, turnaround))
+        task.state = state
+        if state == TaskState.VALID:
             who, offer = (host.id, host.id, _VERSION, False), placement.offer
             speeds = offer.use.flops, offer.core_flops
-            self._evidence.add(Outcome(task.state, self._declared, *who, seconds, *speeds))
-            size = self._declared.flops * (self._evidence.size(on_gpu=False) or 1)
-            record.pace = record.pace.add(seconds / size, FOR_HOST)
-            record.note_valid(quota, was_checked=len(job.tasks) > 1 or not task.is_alone)
-        elif task.state in lifecycle.BLAMED:
+            self._evidence.add(Outcome(state, self._declared, *who, seconds, *speeds))
+            size = self._evidence.size(on_gpu=False) or 1
+            record.note_pace(seconds, self._declared.flops * size)
+            record.note_valid(quota, was_checked=was_checked)
+        elif state in lifecycle.BLAMED:
             record.note_failure(quota)
         counts = record.quota_change, record.valid_streak, record.start_failures
         host.standings[_VERSION] = Standing(*record.pace, *counts, record.delay.mean)
@@ -267,7 +269,7 @@ class VirtualProject:
             if (task := job.tasks[key[1]]).state == TaskState.RUNNING:
                 task.state, host = TaskState.TIMED_OUT, self._hosts[task.volunteer_id]
                 host.tasks = [each for each in host.tasks if [*each.key] != key]
-                self._tally(job, task)
+                self._tally(job, task, task.state)
                 self._review(job, now)
         if not now % (5 * MINUTE if self.open_jobs else HOUR):
             self._survey(now)

@@ -13,6 +13,7 @@ from minga.duties.catalogue import INTERVALS
 from minga.figures import reports
 from minga.insight import batch_reports
 from minga.insight.time_report import DEFAULT_THRESHOLD, time_report
+from minga.insight.usage import usage_report
 from minga.insight.version_report import version_report
 from minga.jobs import report_views as views
 from minga.jobs.status import find_batch
@@ -35,7 +36,7 @@ Asked = Annotated[batch_reports.Asked, Depends(_asked)]
 @router.get("/reports/usage")
 async def get_usage(project: Project, asked: Asked) -> list[views.Usage]:
     async with project.engine.connect() as connection:
-        return await reports.usage_report(connection, asked["batch"], asked["owner"])
+        return await usage_report(connection, asked)
 
 
 @router.get("/reports/efficiency")
