@@ -26,7 +26,7 @@ from sqlalchemy import Row, text
 
 from bench.careless_fleet import CarelessFleet, answer
 from bench.deployment import Deployment
-from bench.neighbours import eventually
+from bench.neighbours import eventually, frozen
 from minga.db.engine import open_engine
 from minga.errors import UnavailableError
 from minga.protocol.names import TaskKey
@@ -95,7 +95,7 @@ class Chaos:
             case "web" | "duties":
                 self.chance.choice([node for node in site.nodes if node.role == fault]).kill()
             case "storage":
-                with site.storage_frozen():
+                with frozen(site.storage.pid):
                     self.wait_out(fault)
             case "nodes' disk":
                 with site.nodes_disk.full():

@@ -92,7 +92,7 @@ class Deployment:
         self._cluster.create()
         stack.enter_context(self._cluster.running())
         storage = Storage(scratch / "s3")
-        self._storage = stack.enter_context(storage.running())
+        self.storage = stack.enter_context(storage.running())
 
         self.url = f"http://127.0.0.1:{(port := free_port())}/"
         self.folder = ProjectFolder(scratch / "project")
@@ -142,14 +142,6 @@ class Deployment:
             return False
 
         eventually(has_started, 300)
-
-    @contextmanager
-    def storage_frozen(self) -> Iterator[None]:
-        self._storage.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self._storage.send_signal(signal.SIGCONT)
 
     def logs(self) -> str:
         paths = [self._database / "postgres.log", *(node.log for node in self.nodes)]

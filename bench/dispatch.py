@@ -7,8 +7,6 @@ CPU 0 as well. The servers take turns, and each figure is the median of its roun
 import argparse
 import asyncio
 import json
-import os
-import signal
 import subprocess
 import sys
 import threading
@@ -20,7 +18,8 @@ from typing import Any
 
 from sqlalchemy import text
 
-from bench.serving import LOAD_CPU, Served, pinned, serving, wait_for_quiet
+from bench.neighbours import frozen
+from bench.serving import LOAD_CPU, Served, pinned, run_load, serving, wait_for_quiet
 from minga.db.engine import open_engine
 from minga.project_folder import ProjectFolder
 from minga.units import MB
@@ -71,33 +70,10 @@ def long_transaction(folder: ProjectFolder) -> Iterator[None]:
         holder.join()
 
 
-def run_load(url: str, state: Path, args: argparse.Namespace) -> Report:
-    command = pinned(
-        LOAD_CPU,
-        Path(__file__).with_name("fleet_load.py"),
-        url,
-        f"--hosts={args.hosts}",
-        f"--seconds={args.seconds}",
-        f"--jobs-per-rpc={args.tasks}",
-        f"--state={state}",
-        "--warmup=2",
-    )
-    return require_sound(json.loads(subprocess.check_output(command)), args.tasks)
-
-
-def run_peer(state: Path, args: argparse.Namespace) -> Report:
-    """Its feeder polls without a pause, and would take part of the core in Minga's turns."""
+def take_turn(url: str, state: Path, args: argparse.Namespace) -> Report:
     wait_for_quiet()
-    signal_feeder(args, signal.SIGCONT)
-    try:
-        return run_load(args.peer, state, args)
-    finally:
-        signal_feeder(args, signal.SIGSTOP)
-
-
-def signal_feeder(args: argparse.Namespace, number: int) -> None:
-    if args.feeder:
-        os.kill(args.feeder, number)
+    fleet = f"--hosts={args.hosts}", f"--seconds={args.seconds}", f"--jobs-per-rpc={args.tasks}"
+    return require_sound(run_load(url, state, *fleet, "--warmup=2"), args.tasks)
 
 
 def require_sound(report: Report, tasks: int) -> Report:
@@ -127,21 +103,25 @@ def measure(args: argparse.Namespace) -> Report:
         add_app(served)
         add_jobs(served, args.jobs)
         scratch, folder = served.scratch, served.folder
-        run_load(folder.settings.url, scratch / "minga.json", args)
+
+        def own_turn() -> Report:
+            # The peer's feeder polls without a pause, and would take part of the core.
+            with frozen(*args.feeder):
+                return take_turn(folder.settings.url, scratch / "minga.json", args)
+
+        own_turn()
         survey(served)
         if args.peer:
-            run_peer(scratch / "peer.json", args)
+            take_turn(args.peer, scratch / "peer.json", args)
         for name, setting in (
             ("minga", nullcontext()),
             ("minga_long_transaction", long_transaction(folder)),
         ):
             with setting:
                 for _ in range(args.rounds):
-                    wait_for_quiet()
-                    report = run_load(folder.settings.url, scratch / "minga.json", args)
-                    runs.setdefault(name, []).append(report)
+                    runs.setdefault(name, []).append(own_turn())
                     if args.peer:
-                        report = run_peer(scratch / "peer.json", args)
+                        report = take_turn(args.peer, scratch / "peer.json", args)
                         runs.setdefault("peer", []).append(report)
         web_mb = served.web_memory("VmHWM") / MB
     result: Report = {name: summary(rounds) for name, rounds in runs.items()}
@@ -159,17 +139,13 @@ def measure(args: argparse.Namespace) -> Report:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", metavar="URL", help="master URL of a BOINC server on loopback")
-    parser.add_argument("--feeder", type=int, metavar="PID", help="the peer's, to stop when idle")
+    parser.add_argument("--feeder", type=int, nargs=1, default=[], metavar="PID", help="the peer's")
     parser.add_argument("--tasks", type=int, default=4, help="reported and fetched in each call")
     parser.add_argument("--hosts", type=int, default=2000)
     parser.add_argument("--jobs", type=int, default=400_000, help="waiting at the start")
     parser.add_argument("--seconds", type=int, default=10, help="of each round")
     parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    try:
-        result = measure(args)
-    finally:
-        signal_feeder(args, signal.SIGCONT)
+    result = measure(parser.parse_args())
     print(json.dumps(result, indent=2))
     return 1 if result["misses"] else 0
 

@@ -24,8 +24,16 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from bench.fleet_load import core_busy_seconds
-from bench.serving import LOAD_CPU, SERVER_CPU, Served, pinned, serving, wait_for_quiet
+from bench.serving import (
+    LOAD_CPU,
+    SERVER_CPU,
+    Served,
+    pinned,
+    run_load,
+    server_busy_seconds,
+    serving,
+    wait_for_quiet,
+)
 from minga.simulation.client import SimulatedClient, create_account
 from minga.simulation.messages import Finished, Machine
 
@@ -45,9 +53,7 @@ def wait_until(condition: Callable[[], object], every: float = 0.5) -> None:
 
 
 def load(url: str, state: Path, *options: str) -> None:
-    fleet = ("--upload", "--held=0", "--hosts=500", "--accounts=10", f"--state={state}")
-    command = pinned(LOAD_CPU, Path(__file__).with_name("fleet_load.py"), url, *fleet, *options)
-    report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    report = run_load(url, state, "--upload", "--held=0", "--hosts=500", "--accounts=10", *options)
     if report["errors"] or report["reports_not_acked"]:
         raise SystemExit(f"the run against {url} does not count:\n{json.dumps(report, indent=2)}")
 
@@ -65,9 +71,9 @@ def costs(
             lambda: load(url, state, "--seconds=600", f"--tasks={2 * jobs}"),
             *rest,
         ):
-            before = core_busy_seconds()[f"cpu{SERVER_CPU}"]
+            before = server_busy_seconds()
             stage()
-            spent.append(1000 * (core_busy_seconds()[f"cpu{SERVER_CPU}"] - before) / jobs)
+            spent.append(1000 * (server_busy_seconds() - before) / jobs)
         return spent
 
 

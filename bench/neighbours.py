@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -65,6 +66,18 @@ def signal_family(pid: int, number: int) -> None:
     for member in family(pid):
         with suppress(ProcessLookupError):
             os.kill(member, number)
+
+
+@contextmanager
+def frozen(*pids: int) -> Iterator[None]:
+    """These processes, and all that descend from them, stand still meanwhile."""
+    try:
+        for pid in pids:
+            signal_family(pid, signal.SIGSTOP)
+        yield
+    finally:
+        for pid in pids:
+            signal_family(pid, signal.SIGCONT)
 
 
 class Storage:

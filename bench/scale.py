@@ -11,17 +11,16 @@ import gc
 import hashlib
 import os
 import resource
-import signal
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from statistics import fmean
 
 from bench.dispatch import MAX_WEB_MB, add_app, add_jobs, long_transaction, require_sound, survey
-from bench.fleet_load import Fleet, Host, Tally
-from bench.neighbours import signal_family
+from bench.load.fleet import Fleet, Tally
+from bench.load.hosts import RESOURCES, Host
+from bench.neighbours import frozen
 from bench.plot import plot
 from bench.serving import LOAD_CPU, Served, serving
 from minga.units import MB
@@ -29,7 +28,6 @@ from minga.units import MB
 LEAST_RATIO, MOST_GROWTH = 0.8, 1.1
 SMALL_HOSTS, SMALL_JOBS, A_SUBMISSION = 2000, 400_000, 1_000_000
 TURN, SMALL_TURN = 25, 5
-_KINDS = [["cpu"]] * 7 + [["cpu", "nvidia"]] * 2 + [["cpu", "nvidia", "amd"]]
 _OWNER = "n / 3 + 2"
 _ADD_HOSTS = f"""
     INSERT INTO volunteers (id, email, name, password_hash, account_key, weak_key, cpid)
@@ -60,9 +58,7 @@ class Side:
         self.rates: list[float] = []
         """Calls a second, in each turn."""
         self.stages: list[tuple[str, int]] = []
-        habits = argparse.Namespace(
-            upload=False, held=4, jobs_per_rpc=4, tasks=0, concurrency=16, server_pids=[]
-        )
+        habits = argparse.Namespace(upload=False, held=4, jobs_per_rpc=4, tasks=0, concurrency=16)
         self.fleet = Fleet(f"{served.folder.settings.url}scheduler", [], habits)
         add_app(served)
 
@@ -75,7 +71,14 @@ class Side:
         self.served.execute(*_ADD_HOSTS.format(first=ids[0], last=ids[-1]).split(";"))
         self.hosts, wanted = hosts, calling - len(self.fleet.hosts)
         new = [
-            Host(index, _md5(f"a{n // 3 + 2}"), _md5(f"h{n}"), _KINDS[index % len(_KINDS)], n, 1)
+            Host(
+                index,
+                _md5(f"a{n // 3 + 2}"),
+                _md5(f"h{n}"),
+                RESOURCES[index % len(RESOURCES)],
+                n,
+                1,
+            )
             for index, n in enumerate(ids[:: max(1, len(ids) // wanted)][:wanted])
         ]
         asyncio.run(self.fleet.drive(new, 3600, registering=True))
@@ -90,26 +93,18 @@ class Side:
         self.fleet.hosts = hosts[passed:] + hosts[:passed]
         self.rates.append(report["rpcs_per_s"])
 
-    @contextmanager
-    def frozen(self) -> Iterator[None]:
+    def pids(self) -> tuple[int, int]:
         postmaster = (self.served.folder.database / "data/postmaster.pid").read_text().split()[0]
-        roots = (self.served.pid, int(postmaster))
-        try:
-            for root in roots:
-                signal_family(root, signal.SIGSTOP)
-            yield
-        finally:
-            for root in roots:
-                signal_family(root, signal.SIGCONT)
+        return self.served.pid, int(postmaster)
 
 
 def compare(what: str, large: Side, small: Side, turns: int, seconds: float) -> list[str]:
     """Return what missed its target."""
     large.stages.append((what, len(large.rates)))
     for _ in range(turns):
-        with small.frozen():
+        with frozen(*small.pids()):
             large.turn(seconds)
-        with large.frozen():
+        with frozen(*large.pids()):
             small.turn(SMALL_TURN)
     ours, theirs = (fmean(side.rates[-turns:]) for side in (large, small))
     memory = large.served.web_memory("VmRSS") / MB

@@ -1,6 +1,7 @@
 """A throw-away project for a benchmark, with its whole server side on one core. Linux only."""
 
 import asyncio
+import json
 import os
 import re
 import subprocess
@@ -13,7 +14,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bench.fleet_load import core_busy_seconds
 from bench.neighbours import family, free_port
 from minga import Project
 from minga.actions.init import NewProject, create_project
@@ -29,13 +29,24 @@ def pinned(cpu: int, *command: object) -> list[str]:
     return ["taskset", "--cpu-list", str(cpu), sys.executable, *map(str, command)]
 
 
+def server_busy_seconds() -> float:
+    """All that the server's core has done since the machine started."""
+    ticks = Path("/proc/stat").read_text().splitlines()[1 + SERVER_CPU].split()
+    return sum(int(ticks[column]) for column in (1, 2, 3, 6, 7)) / os.sysconf("SC_CLK_TCK")
+
+
 def wait_for_quiet() -> None:
     """Let a server's housekeeping finish, so that it does not run in the next measurement."""
     for _ in range(60):
-        before = core_busy_seconds()[f"cpu{SERVER_CPU}"]
+        before = server_busy_seconds()
         time.sleep(2)
-        if core_busy_seconds()[f"cpu{SERVER_CPU}"] - before < 0.2:
+        if server_busy_seconds() - before < 0.2:
             return
+
+
+def run_load(url: str, state: Path, *options: str) -> dict[str, Any]:
+    command = pinned(LOAD_CPU, "-m", "bench.load", url, f"--state={state}", *options)
+    return dict(json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1])))
 
 
 @dataclass
