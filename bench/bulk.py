@@ -32,8 +32,9 @@ MAX_MEMORY = 250 * MB
 MEASURING = """
 import resource, subprocess, sys, time
 started = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
 print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
 """
 WITH_THE_SDK = "from pathlib import Path; from minga import Project; project = Project()"
 
@@ -46,16 +47,19 @@ class Figure(NamedTuple):
     items: int = 0
 
 
-def run(served: Served, *words: object) -> tuple[float, float]:
+def run(served: Served, *words: object, must_succeed: bool = True) -> tuple[float, float]:
     """Seconds, and peak memory."""
     environment = os.environ | {"MINGA_PROJECT": str(served.folder.root)}
     command = [sys.executable, "-c", MEASURING, *pinned(LOAD_CPU, *words)]
-    seconds, peak = subprocess.check_output(command, cwd=served.scratch, env=environment).split()
+    ended = subprocess.run(
+        command, cwd=served.scratch, env=environment, stdout=subprocess.PIPE, check=must_succeed
+    )
+    seconds, peak = ended.stdout.split()
     return float(seconds), 1024 * float(peak)
 
 
-def minga(served: Served, *words: object) -> tuple[float, float]:
-    return run(served, "-m", "minga", *words)
+def minga(served: Served, *words: object, must_succeed: bool = True) -> tuple[float, float]:
+    return run(served, "-m", "minga", *words, must_succeed=must_succeed)
 
 
 def sdk(served: Served, statement: str) -> tuple[float, float]:

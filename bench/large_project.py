@@ -79,14 +79,15 @@ SELECT id, id, lane_id, 2 FROM jobs WHERE id > 5 * {H};
 INSERT INTO tasks (
     job_id, attempt, sent_at, deadline_at, cpus, gpus, peak_flops, expected_time, turnaround,
     rated_flops, core_flops, memory_bound, disk_bound, host_id, volunteer_id, version_id, hardware,
-    state, exit_status, reported_at, elapsed_time, cpu_time, peak_working_set, is_summed, stderr
+    state, exit_status, reported_at, elapsed_time, cpu_time, peak_working_set, is_summed,
+    reported_outputs, stderr
 ) SELECT id, attempt, COALESCE(ended_at, now()) - interval '1 hour', now() + interval '3 days', 1,
     0,
     4e9, 3600, 3600, 4e9, 4e9, 2e8, 1e9, host,
     CASE WHEN host % 50 = 0 OR host < 3 THEN 1 ELSE host % {V} + 1 END, {version}, 0,
     CAST(CASE state WHEN 'open' THEN 'running' WHEN 'done' THEN 'valid' ELSE 'error'
         END AS task_state),
-    CAST(state = 'failed' AS integer), ended_at, 3000, 2990, 1e8, state <> 'open',
+    CAST(state = 'failed' AS integer), ended_at, 3000, 2990, 1e8, state <> 'open', '',
     CASE WHEN state = 'failed' THEN 'Traceback: it broke at step ' || id END
 FROM jobs, generate_series(0, 1) attempt, LATERAL (
     SELECT CASE WHEN id % 50 = 2 AND attempt = 0 AND state <> 'open' THEN 1
