@@ -102,6 +102,8 @@ INSERT INTO usage SELECT id, {version}, 2 * (done + failed), 2 * done, 6000.0 * 
     5980.0 * (done + failed), 54 * done, 1e8
 FROM batches WHERE done + failed > 0;
 
+UPDATE versions SET pfc_samples = 9 * {H}, pfc_mean = 1 WHERE id = {version};
+
 INSERT INTO track_records (host_id, version_id, quota_change, valid_streak, pace_samples, pace_mean)
 SELECT n, {version}, 0, 20, 20, 3e-10 FROM generate_series(1, {H}) n;
 

@@ -750,6 +750,14 @@ def upgrade() -> None:
         ),
     )
     op.create_index(
+        "tasks_blamed",
+        "tasks",
+        ["job_id"],
+        postgresql_where=sa.text(
+            "state IN ('error', 'incomplete', 'rejected', 'invalid', 'timed_out', 'unstarted')"
+        ),
+    )
+    op.create_index(
         "tasks_past",
         "tasks",
         ["host_id", "sent_at"],

@@ -7,10 +7,9 @@ from typing import Any
 from sqlalchemy import Row, text
 
 from minga.db.engine import Connection
-from minga.db.states import TaskState, sql_list
+from minga.db.states import BLAMED, SOME_OPEN, TaskState, sql_list
 from minga.jobs.views import FailureGroup, Failures
 from minga.results.causes import cause_of
-from minga.results.lifecycle import BLAMED
 
 MAX_GROUPS = 20
 SAMPLE = 500
@@ -27,7 +26,7 @@ _RECENT = f"""
     UNION ALL (
         SELECT * FROM ({_OF_THE_BATCH} AND end_rank > 0 ORDER BY end_rank DESC LIMIT {SAMPLE}) ended
         WHERE state <> 'failed'
-    ) UNION ALL ({_OF_THE_BATCH} AND end_rank IS NULL LIMIT {SAMPLE})
+    ) UNION ALL ({_OF_THE_BATCH} AND {SOME_OPEN} LIMIT {SAMPLE})
 """
 _JOBS = f"""
     SELECT failure, count(*), min(name) FROM ({{}}) jobs WHERE state = 'failed'

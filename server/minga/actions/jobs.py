@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Row, exists, select, text
+from sqlalchemy import Row, select, text, true
 
 from minga.apps.manifest import version_label
 from minga.credit.explanation import explain
@@ -33,7 +33,12 @@ _JOBS = select(
     batches.c.outputs,
     batches.c.is_paused,
     apps.c.name.label("app"),
-    exists().where(queue.c.job_id == jobs.c.id).label("is_queued"),
+    # Under a LIMIT, EXISTS may be planned as a hash of the whole queue.
+    select(true())
+    .where(queue.c.job_id == jobs.c.id)
+    .scalar_subquery()
+    .is_not(None)
+    .label("is_queued"),
 ).select_from(jobs.join(batches, batches.c.id == jobs.c.batch_id).join(apps))
 _SET_ASIDE_FOR = text(f"SELECT error FROM ({SET_ASIDE}) aside WHERE job_id = :id")
 
@@ -66,8 +71,10 @@ async def find_job_by_id(connection: Connection, job_id: int, owner_id: int | No
 
 
 async def an_open_job(connection: Connection, batch: Row[Any]) -> Row[Any] | None:
-    query = _JOBS.where(jobs.c.batch_id == batch.id, jobs.c.end_rank.is_(None)).limit(1)
-    return (await connection.execute(query)).first()
+    query = _JOBS.where(jobs.c.batch_id == batch.id, jobs.c.end_rank.is_(None)).order_by(
+        jobs.c.end_rank
+    )
+    return (await connection.execute(query.limit(1))).first()
 
 
 def _grant(row: Row[Any]) -> Grant:

@@ -135,6 +135,7 @@ async def driver_of(connection: Connection) -> Any:
 async def allow_any_plan(connection: Connection) -> None:
     """For the rest of a transaction that reads whole tables, on a connection made for lookups."""
     lifted = [f"set_config('{name}', 'on', true)" for name in _LOOKUPS_ONLY if "enable" in name]
+    lifted.append("set_config('plan_cache_mode', 'force_custom_plan', true)")
     await connection.exec_driver_sql(f"SELECT {', '.join(lifted)}")
 
 

@@ -60,6 +60,10 @@ class CreditOwner(StrEnum):
 REPORTABLE = (TaskState.RUNNING, TaskState.TIMED_OUT, TaskState.LOST)
 COUNTING = (TaskState.RUNNING, TaskState.RETURNED, TaskState.VALID, TaskState.INVALID)
 """Running and successful tasks, of which a volunteer has at most one for each job."""
+ERRORS = (TaskState.ERROR, TaskState.INCOMPLETE, TaskState.REJECTED)
+BLAMED = (*ERRORS, TaskState.INVALID, TaskState.TIMED_OUT, TaskState.UNSTARTED)
+SOME_OPEN = "end_rank IS NULL ORDER BY end_rank"
+"""Before a LIMIT. With no order, the planner scans the table, where open jobs come last."""
 IS_PAST = "COALESCE(state <> 'running', false)"
 """Spelt so that only a statement which means to can choose the index `tasks_past`."""
 

@@ -29,7 +29,16 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-from minga.db.states import COUNTING, IS_PAST, CreditOwner, Finding, JobState, TaskState, sql_list
+from minga.db.states import (
+    BLAMED,
+    COUNTING,
+    IS_PAST,
+    CreditOwner,
+    Finding,
+    JobState,
+    TaskState,
+    sql_list,
+)
 from minga.protocol.resources import Resource
 
 metadata = MetaData(
@@ -625,6 +634,7 @@ tasks = Table(
         postgresql_where=text("state = 'running'"),
     ),
     Index("tasks_past", "host_id", "sent_at", postgresql_where=text(IS_PAST)),
+    Index("tasks_blamed", "job_id", postgresql_where=text(f"state IN {sql_list(BLAMED)}")),
 )
 
 outputs = Table(

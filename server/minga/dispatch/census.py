@@ -23,8 +23,9 @@ _SPEEDS = text("""
 """)
 _CORE_FLOPS_CAP = text(f"""
     SELECT 1.1 * percentile_disc(0.95) WITHIN GROUP (ORDER BY flops) FROM (
-        SELECT CAST(profile ->> 'cpu_flops' AS float8) AS flops
-        FROM host_profiles JOIN hosts ON id = host_id WHERE seen_at > :since
+        SELECT (
+            SELECT CAST(profile ->> 'cpu_flops' AS float8) FROM host_profiles WHERE host_id = id
+        ) AS flops FROM hosts WHERE seen_at > :since OFFSET 0
     ) active
     WHERE flops BETWEEN 1e6 AND {ABSURD_CORE_FLOPS} AND flops <> {UNMEASURED_BENCHMARK}
     HAVING count(*) >= {MIN_HOSTS_FOR_CAP}

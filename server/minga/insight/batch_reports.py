@@ -12,7 +12,7 @@ from minga.jobs.report_views import Efficiency, EfficiencyReport, Estimates, Gpu
 DAYS_SHOWN = 90
 
 _NAMED = "JOIN batches ON batches.id = batch_id JOIN apps ON apps.id = batches.app_id"
-IS_ASKED_FOR = "batch_id = COALESCE(:batch, batch_id) AND owner_id = COALESCE(:owner, owner_id)"
+IS_ASKED_FOR = "(batch_id = :batch OR :batch IS NULL) AND (owner_id = :owner OR :owner IS NULL)"
 
 
 def _ratio(part: str, whole: str, condition: str) -> str:

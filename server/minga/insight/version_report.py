@@ -12,7 +12,8 @@ _NEW, _OLD = (f"FILTER (WHERE version_id = {which})" for which in ("version.id",
 _BY_HOST = f"""
     SELECT {_FAILURES.format(_NEW)} AS new_failures, {_FAILURES.format(_OLD)} AS old_failures,
         ({_PACE.format(_NEW)}) / NULLIF({_PACE.format(_OLD)}, 0) AS ratio
-    FROM tallies WHERE version_id IN (version.id, before_id) GROUP BY host_id
+    FROM tallies WHERE version_id IN (version.id, before_id) AND before_id IS NOT NULL
+    GROUP BY host_id
 """
 _MEDIAN = "percentile_cont(0.5) WITHIN GROUP (ORDER BY ratio)"
 _CHANGES = text(f"""

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, select, text, true
 
 from minga.db.engine import Connection
+from minga.db.states import SOME_OPEN
 from minga.db.tables import batches
 from minga.errors import NotFoundError, suggest
 from minga.jobs.forecast import forecast, window
@@ -64,9 +65,9 @@ _STUCK = text(f"""
     SELECT (SELECT count(DISTINCT job_id) FROM ({SET_ASIDE}) aside WHERE {_IS_OF_THOSE}),
         (SELECT count(*) FROM deliveries WHERE error IS NOT NULL AND {_IS_OF_THOSE})
 """)
-_OLDEST_START = text("""
+_OLDEST_START = text(f"""
     SELECT min(sent_at) FROM tasks WHERE job_id = ANY(ARRAY(
-        SELECT id FROM jobs WHERE batch_id = :id AND end_rank IS NULL LIMIT 20
+        SELECT id FROM jobs WHERE batch_id = :id AND {SOME_OPEN} LIMIT 20
     ))
 """)
 _WINDOW_START = text("""

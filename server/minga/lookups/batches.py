@@ -7,6 +7,7 @@ from typing import Any, Literal
 from sqlalchemy import ColumnElement, Row, func, select, text
 
 from minga.db.engine import Connection
+from minga.db.states import SOME_OPEN
 from minga.db.tables import apps, batches, jobs, volunteers
 from minga.errors import NotFoundError
 from minga.figures.history import Series
@@ -30,7 +31,7 @@ _BY_RANK = "end_rank < :before ORDER BY end_rank DESC"
 _LISTINGS: dict[Listing, str] = {
     "ended": _BY_RANK,
     "failed": f"state = 'failed' AND {_BY_RANK}",
-    "open": "end_rank IS NULL",
+    "open": SOME_OPEN,
 }
 _ENDINGS = text("""
     SELECT ended_at, end_rank FROM jobs WHERE batch_id = :id AND end_rank = ANY(ARRAY(

@@ -9,14 +9,12 @@ from sqlalchemy import text
 from minga.apps.manifest import Manifest, read_manifest
 from minga.credit.records import RELIABLE_AFTER
 from minga.db.engine import Connection
-from minga.db.states import Finding, JobState, TaskState, sql_list
+from minga.db.states import BLAMED, ERRORS, Finding, JobState, TaskState, sql_list
 from minga.insight.estimates import is_credible_shortage, may_grow
 from minga.insight.outcomes import Limit, limit_met
 from minga.jobs.lanes import Needs, Scale, Terms, terms_in_force
 from minga.results.distrust import Distrust, Recall
 from minga.results.lifecycle import (
-    BLAMED,
-    ERRORS,
     MAX_ATTEMPTS,
     MAX_TRIES_FOR_EACH_VOLUNTEER,
     Job,

@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from minga.db.states import COUNTING, Finding, JobState, TaskState
+from minga.db.states import COUNTING, ERRORS, Finding, JobState, TaskState
 from minga.units import counted
 
 MAX_ERRORS = 4
@@ -15,8 +15,6 @@ MAX_TIE_BREAKERS = 4
 MAX_ATTEMPTS = 30
 MAX_DUPLICATES = 4
 
-ERRORS = (TaskState.ERROR, TaskState.INCOMPLETE, TaskState.REJECTED)
-BLAMED = (*ERRORS, TaskState.INVALID, TaskState.TIMED_OUT, TaskState.UNSTARTED)
 _NOT_A_TRY = (TaskState.RECALLED, TaskState.OUTGROWN)
 _COMMITTING = (TaskState.RUNNING, TaskState.RETURNED, TaskState.TIMED_OUT)
 

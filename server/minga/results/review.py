@@ -18,7 +18,7 @@ from minga.db.engine import Connection, Engine, brief, is_contention, is_outage
 from minga.db.events import announce_lanes
 from minga.db.locks import Lock, acquire, share
 from minga.db.rows import Rows, array_text, same
-from minga.db.states import Finding, TaskState
+from minga.db.states import BLAMED, ERRORS, Finding, TaskState
 from minga.insight.estimates import Evidence
 from minga.insight.store import learn
 from minga.insight.turnaround import delay_of
@@ -31,7 +31,7 @@ from minga.results.cases import Case, TaskRow, load_tasks, lock_cases
 from minga.results.causes import cause_of
 from minga.results.endings import Ending, end_jobs
 from minga.results.lessons import Lessons, growth_of, note
-from minga.results.lifecycle import BLAMED, ERRORS, Decision, Failure, Task, advance
+from minga.results.lifecycle import Decision, Failure, Task, advance
 from minga.results.reviews import set_aside, take_due
 
 _MAX_OVERRUN = 1000

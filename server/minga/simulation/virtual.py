@@ -11,7 +11,7 @@ from minga.apps.catalogue import App, Catalogue, Version
 from minga.apps.manifest import Manifest, VersionKind
 from minga.apps.plan_classes.store import find_plan_class
 from minga.credit.records import TrackRecord
-from minga.db.states import JobState, TaskState
+from minga.db.states import BLAMED, JobState, TaskState
 from minga.dispatch.board import PLENTY, Board
 from minga.dispatch.fleet import SAMPLE_SIZE, SEEN_WITHIN, describe
 from minga.dispatch.group import IDLE_SAMPLE
@@ -257,7 +257,7 @@ class VirtualProject:
             size = self._evidence.size(on_gpu=False) or 1
             record.note_pace(seconds, self._declared.flops * size)
             record.note_valid(quota, was_checked=was_checked)
-        elif state in lifecycle.BLAMED:
+        elif state in BLAMED:
             record.note_failure(quota)
         counts = record.quota_change, record.valid_streak, record.start_failures
         host.standings[_VERSION] = Standing(*record.pace, *counts, record.delay.mean)
