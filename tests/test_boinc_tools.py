@@ -26,6 +26,22 @@ def minga(server, tmp_path):
     return commands
 
 
+def test_create_work_knows_by_its_id_only_a_batch_that_boincs_tools_made(server, minga):
+    server.submit(batch="unrelated")
+    request = (
+        f"<create_batch><authenticator>{server.token}</authenticator>"
+        "<app_name>upper</app_name></create_batch>"
+    )
+    assert (
+        "<batch_id>2<" in server.http.post("submit_rpc_handler.php", data={"request": request}).text
+    )
+    remote = server.project.status().batches[-1].name
+    for number, name in ((2, remote), (1, "upper-1")):
+        said = minga("create-work", "--appname", "upper", "--batch", number, "one")
+        assert said.split()[-1] == name
+    assert server.counts("unrelated") == {"waiting": 1}
+
+
 def test_create_work_takes_boincs_flags(server, minga, tmp_path):
     assert not list((tmp_path / "files").iterdir())
     (tmp_path / "two_in").write_text(TWO_INPUTS)

@@ -1,5 +1,6 @@
 """The stock client and the SDK, through nginx with TLS as `deploy/nginx.conf` sets it up."""
 
+import json
 import shutil
 import subprocess
 
@@ -30,6 +31,11 @@ def test_a_batch_is_computed_through_a_proxy(world, tmp_path):
     (tmp_path / "text").write_bytes(LARGE * 50)
     with running([*world.prefix, *nginx]):
         world.minga("app", "add", write_app(tmp_path / "app", toml="quorum = 1"))
+        stranger = Commands(afar.folder, world.prefix, MINGA_URL=world.url, MINGA_TOKEN="any")
+        assert "name that one's certificate in SSL_CERT_FILE" in stranger.error("status")
+        admin = Commands(world.minga.folder, world.prefix, SSL_CERT_FILE=str(certificate))
+        checks = json.loads(admin.attempt("doctor", "--json").stdout)["checks"]
+        assert not any("CERTIFICATE" in str(check) for check in checks)
         afar("submit", "upper", tmp_path / "text", "--batch", "b")
         client = world.client("ann")
         shutil.copy(certificate, client.folder / "ca-bundle.crt")

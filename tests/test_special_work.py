@@ -134,6 +134,16 @@ def test_placement_can_change_while_jobs_wait(server):
         assert takers() == expected
 
 
+def test_clearing_a_batchs_placement_never_widens_that_of_its_jobs(server):
+    first, second = server.client(), server.client()
+    server.submit(host=first.host_id)
+    with pytest.raises(MingaError, match="no host to clear, but its jobs were given their own"):
+        server.project.set("batch", "b", {"host": None})
+    server.project.set("batch", "b", {"host": second.host_id, "team": None})
+    server.project.set("batch", "b", {"host": None})
+    assert [len(client.call(cpu=1).tasks) for client in (second, first)] == [0, 1]
+
+
 def test_one_job_can_be_placed_apart_from_its_batch_even_once_started(server):
     server.submit(3)
     first, second = server.client(), server.client(cpus=8)

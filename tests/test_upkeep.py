@@ -101,7 +101,15 @@ def test_a_restart_drops_no_call_and_the_doctor_finds_faults(tmp_path, new_datab
         checks = json.loads(minga.attempt("doctor", "--json").stdout)["checks"]
         return {each["subject"] for each in checks if not each["is_ok"]}
 
-    with log.open("w") as file, minga.up(stderr=file) as up, ThreadPoolExecutor(1) as thread:
+    systemd = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    systemd.bind(f"\0{url}"), systemd.settimeout(60)
+    with (
+        systemd,
+        log.open("w") as file,
+        minga.up(environment={"NOTIFY_SOCKET": f"@{url}"}, stderr=file) as up,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        assert systemd.recv(100) == b"READY=1"
         eventually(lambda: minga.attempt("status").returncode == 0)
         before, calling = workers(up), thread.submit(keep_calling)
         try:

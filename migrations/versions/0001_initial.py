@@ -1174,6 +1174,13 @@ def upgrade() -> None:
             nullable=False,
             comment="No generator adds to it",
         ),
+        sa.Column(
+            "is_numbered",
+            sa.Boolean(),
+            server_default=sa.text("false"),
+            nullable=False,
+            comment="BOINC's tools know it by its id",
+        ),
         sa.Column("weight", sa.Double(), server_default=sa.text("1"), nullable=False),
         sa.Column(
             "terms",

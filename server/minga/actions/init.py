@@ -86,6 +86,12 @@ async def appoint_first_admin(
 
 def _settings_text(given: dict[str, str]) -> str:
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in given.items()]
-    lines += ["", "# These are the defaults. 0 means no limit.", "[limits]"]
+    lines += [
+        "",
+        "# Other settings go above this line.",
+        "",
+        "# These are the defaults. 0 means no limit.",
+        "[limits]",
+    ]
     lines += [f"# {key} = {value}" for key, value in Limits()]
     return "\n".join(lines) + "\n"

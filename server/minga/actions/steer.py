@@ -71,6 +71,19 @@ async def _allowed(
     return changes
 
 
+async def _refuse_idle_clearing(connection: Connection, batch: Row[Any], changes: Changes) -> None:
+    """Clearing takes back only the batch's own setting, so that it never widens a job's."""
+    unset = {key for key, value in _placement(read_terms(batch.terms)).items() if not value}
+    if cleared := [key for key in changes if changes[key] is None and key in unset]:
+        query = select(lanes.c.terms).where(lanes.c.batch_id == batch.id, lanes.c.is_open)
+        for terms in map(read_terms, await connection.scalars(query.distinct())):
+            for key in (key for key in cleared if getattr(terms, key)):
+                raise MingaError(
+                    f"the batch has no {key} to clear, but its jobs were given their own; set "
+                    "another for the batch, clear it with `minga set job`, or submit them again"
+                )
+
+
 async def steer_batch(
     connection: Connection, name: str, changes: Changes, caller: Caller
 ) -> Changes:
@@ -82,6 +95,7 @@ async def steer_batch(
         _of_batch(batch),
         await _allowed(connection, changes, caller, batch.app_id, batch.terms),
     )
+    await _refuse_idle_clearing(connection, batch, changes)
     own = settings.model_dump(include={"weight", "expire_after"})
     terms = Terms(**settings.model_dump(exclude=set(own)))
     await check_terms(connection, batch.app_id, terms)

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Row, select
 
-from minga.actions.jobs import describe_job
+from minga.actions.jobs import describe_job, find_job_by_id
 from minga.db.engine import Connection
 from minga.db.tables import queue
 from minga.dispatch import host_store, task_store
@@ -82,8 +82,11 @@ async def why_job(
     sample: Collection[int] | None = None,
 ) -> WhyJob:
     """It is tried on the hosts in `sample`, or else on those that called last."""
-    view = await describe_job(connection, job)
     queued = (await connection.execute(select(queue).where(queue.c.job_id == job.id))).first()
+    if job.is_queued and not queued:
+        # It went out just now.
+        job = await find_job_by_id(connection, job.id, None)
+    view = await describe_job(connection, job)
     lanes = await lanes_by_id(connection, [queued.lane_id] if queued else [])
     if view.set_aside_for or not (queued and lanes):
         return WhyJob(name=job.name, state=view.state, summary=_story(view))

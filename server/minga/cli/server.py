@@ -52,7 +52,7 @@ def up(
     workers: Annotated[int, typer.Option(min=1, max=256, help="How many of that role.")] = 1,
 ) -> None:
     """Migrate the database and serve, until Ctrl-C."""
-    from minga.cli.supervisor import WATCH_INTERVAL, serving, stop_on_signals
+    from minga.cli.supervisor import WATCH_INTERVAL, serving, stop_on_signals, tell_systemd
     from minga.logs import configure_logs, log
     from minga.project_folder import ProjectFolder
 
@@ -62,6 +62,7 @@ def up(
         settings = folder.settings
         where = {} if role is Role.DUTIES else {"listen": "{}:{}".format(*settings.listen_address)}
         log.info(f"{settings.name} is up", url=settings.url, role=role.value, **where)
+        tell_systemd()
         while not stop.wait(WATCH_INTERVAL):
             revive()
 

@@ -1,6 +1,8 @@
 """Starts a project's processes, and starts again any that dies, the private cluster included."""
 
 import multiprocessing
+import os
+import re
 import signal
 import socket
 import threading
@@ -34,6 +36,13 @@ def stop_on_signals() -> threading.Event:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: stop.set())
     return stop
+
+
+def tell_systemd() -> None:
+    """Until it hears this it holds back a reload, whose signal would end a starting process."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+            systemd.sendto(b"READY=1", re.sub("^@", "\0", address))
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -93,6 +102,8 @@ def _replace_in_turn(root: Path, works: Sequence[Work], processes: list[BaseProc
 @contextmanager
 def serving(folder: ProjectFolder, role: Role, workers: int) -> Iterator[Callable[[], None]]:
     """Yields a function to call now and then, which restarts whatever has died."""
+    is_restart_due = threading.Event()
+    signal.signal(signal.SIGUSR1, lambda *_: is_restart_due.set())
     with ExitStack() as stack:
         stack.enter_context(database_running(folder))
         # Loaded here, so that a worker can restart while the database is away.
@@ -110,8 +121,7 @@ def serving(folder: ProjectFolder, role: Role, workers: int) -> Iterator[Callabl
                 workers if role is Role.DUTIES else 1
             )
         processes = [process for work in works if (process := _start(work))]
-        cluster, is_restart_due = private_cluster(folder), threading.Event()
-        signal.signal(signal.SIGUSR1, lambda *_: is_restart_due.set())
+        cluster = private_cluster(folder)
 
         def revive() -> None:
             try:

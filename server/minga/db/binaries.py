@@ -32,6 +32,11 @@ def fetch_postgres(major: str) -> Path:
                     print(f"Fetching PostgreSQL {major} into {prefix}, once.", file=sys.stderr)
                     asyncio.run(_install(major, prefix))
                     complete.touch()
+        except PermissionError as error:
+            raise MingaError(
+                f"PostgreSQL is kept in {prefix}, but this user may not write to {error.filename}; "
+                "give the user a home, or set XDG_CACHE_HOME, postgres_bin or database_url"
+            ) from error
         except Exception as error:  # Rattler's many error types share no base class.
             raise MingaError(
                 f"could not fetch PostgreSQL {major} ({' '.join(str(error).split())}); connect to "

@@ -23,6 +23,8 @@ _EVERY_CONNECTION = {
     "jit": "off",
     # A plan for the average batch would sort a whole large one for each page of it.
     "plan_cache_mode": "force_custom_plan",
+    # Every cursor is read to its end.
+    "cursor_tuple_fraction": "1",
 }
 # A prepared statement keeps the plan that it got while the tables were empty. The hot statements
 # only ever look rows up by key, so leave the planner nothing else to choose.

@@ -442,6 +442,7 @@ batches = Table(
     _required("is_broadcast", Boolean),
     _required("is_paused", Boolean, default="false"),
     _required("is_cancelled", Boolean, default="false", comment="No generator adds to it"),
+    _required("is_numbered", Boolean, default="false", comment="BOINC's tools know it by its id"),
     _required("weight", Double, default="1"),
     _required("terms", Text, default="'{}'", comment="JSON. These override those of its lanes"),
     _required("time_expected", Double, default="0", comment="Device-seconds, of valid tasks"),

@@ -1,6 +1,7 @@
 """Looks over what a project needs from its machine, and says how to mend what is wrong."""
 
 import shutil
+import ssl
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -65,7 +66,9 @@ def _addresses(folder: ProjectFolder) -> Iterator[Check]:
     }
     for subject, (url, fix) in wanted.items():
         try:
-            response = httpx.get(url, timeout=10, trust_env=False)
+            response = httpx.get(
+                url, timeout=10, trust_env=False, verify=ssl.create_default_context()
+            )
             is_ours = f"<scheduler>{settings.url}" in response.text
             problems = [f"{url} answers {response.status_code}, and not as this project; {fix}"] * (
                 not is_ours
@@ -158,7 +161,8 @@ async def _faults_of_files(folder: ProjectFolder, connection: Connection) -> lis
         await blobs.has("0" * 64)
         for sha256 in await connection.scalars(newest):
             if not await blobs.has(sha256):
-                return [f"{sha256} is missing; every node needs the same files/ or [storage]"]
+                fix = "every node needs the same files/, or a [storage] bucket that exists"
+                return [f"{sha256} is missing; {fix}"]
     except MingaError as error:
         return [str(error)]
     return []

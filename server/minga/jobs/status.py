@@ -28,7 +28,8 @@ _RUNNING = """
 # One statement, so that the figures add up. A job waits while it is queued and no task of it runs.
 _STATUS = text(f"""
     SELECT batch.id, batch.name, apps.name AS app, total, done, failed, cancelled, purged,
-        is_paused, retired_at IS NOT NULL AS is_retired, begun_at, last_rank, waiting.*,
+        is_paused, retired_at IS NOT NULL AS is_retired, is_numbered, begun_at, last_rank,
+        waiting.*,
         outputs, CASE WHEN is_huge THEN ({_RUNNING}) END AS running,
         batch.id IN (SELECT batch_id FROM broadcasts JOIN lanes ON lanes.id = lane_id)
             AS is_broadcasting

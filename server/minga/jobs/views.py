@@ -58,6 +58,8 @@ class BatchStatus(View):
     is_broadcasting: bool
     is_paused: bool
     is_retired: bool
+    is_numbered: bool
+    """It was imported or made by a remote call, so BOINC's tools know it by its id."""
     finish: Forecast | None = None
     jobs: JobCounts
     purged: int

@@ -1,5 +1,6 @@
 """Does what BOINC's `create_work` and `stage_file` do, through the API."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
@@ -140,15 +141,14 @@ class WorkCreator:
         )
 
     def _batch_name(self) -> str:
-        """A batch with a name of its own came from BOINC or its calls, and is known by its id."""
         app, number = self._app.name, int(self._flags.number("batch") or 0)
         if not 0 < number < 2**31:
             return f"{app}-{number or f'{datetime.now(UTC):%F}'}"
         listed = self._api.call("GET", "batches", params={"after": number - 1, "limit": 1})
-        for found in (batch for batch in listed if not batch["is_retired"]):
-            if (found["id"], found["app"]) == (number, app) and not found["name"].startswith(
-                f"{app}-"
-            ):
+        for found in (each for each in listed if each["is_numbered"] and not each["is_retired"]):
+            # One that is named after its number may have an ending, which is added anew.
+            is_named = not re.match(rf"{re.escape(app)}-{number}\b", found["name"])
+            if (found["id"], found["app"]) == (number, app) and is_named:
                 return str(found["name"])
         return f"{app}-{number}"
 

@@ -67,7 +67,7 @@ class Commentator:
             self._ask_at = time.monotonic() + EXPLAIN_AFTER
         elif time.monotonic() > self._ask_at and (why := self._ask_why()):
             self._ask_at = time.monotonic() + MINUTE
-            if not why.hosts_able:
+            if why.state == "waiting" and not why.hosts_able:
                 causes = (f"{reason.message} {reason.remedy}" for reason in why.reasons[:1])
                 note = " ".join([f"Nothing runs. The job {why.name}: {why.summary}", *causes])
                 notes[why.reasons[0].rule if why.reasons else "no host"] = harmless(note)

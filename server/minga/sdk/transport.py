@@ -69,6 +69,11 @@ class Transport:
                     raise self._refusal(response)
                 yield response
         except httpx.TransportError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise MingaError(
+                    f"the certificate of {self.url} is not trusted ({error}); if its authority is "
+                    "your own, name that one's certificate in SSL_CERT_FILE"
+                ) from None
             raise UnavailableError(
                 f"no answer from {self.url} ({error}); is `minga up` running there?"
             ) from None

@@ -72,7 +72,7 @@ class Batches:
             values["expire_after"] = max(1, row[6] - row[4]) if row[6] > 0 else None
             if number not in self._ids:
                 self._ids.add(number)
-                values["id"] = number
+                values |= {"id": number, "is_numbered": True}
                 own = "".join(
                     c if c.isprintable() and c not in "/\\" else "-" for c in words(row[2])
                 )

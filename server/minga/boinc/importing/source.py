@@ -109,8 +109,8 @@ async def open_source(config: Config, url: str | None) -> AsyncIterator[Source]:
         import asyncmy
     except ImportError:
         raise MingaError(
-            "reading BOINC's database takes the optional extra: run pip install '.[import]' in "
-            "Minga's folder"
+            "reading BOINC's database takes the optional extra: in Minga's folder, run "
+            "pip install -c constraints.txt -e '.[import]'"
         ) from None
     try:
         async with await asyncmy.connect(**address_of(config, url)) as connection:

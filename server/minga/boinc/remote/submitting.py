@@ -52,6 +52,8 @@ async def _new_batch(call: Call, given: Section) -> Row[Any]:
     order = Order(call.caller, given.text("app_name"), _label(name) if name else None)
     if (batch := await create_batch(call.connection, order)).total:
         raise MingaError(f"the batch {name!r} has jobs already; choose another name")
+    numbered = update(tables.batches).values(is_numbered=True)
+    await call.connection.execute(numbered.where(tables.batches.c.id == batch.id))
     await _set_expiry(call, batch, given)
     return batch
 
