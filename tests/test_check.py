@@ -17,6 +17,8 @@ DAMAGE = {
     "UPDATE credit_totals SET total = 9 WHERE owner = 'host'": "hosts' credit adds up",
     "DELETE FROM credit_totals WHERE owner = 'volunteer'": "volunteers' credit adds up",
     "UPDATE batches SET done = 0": "batches count their jobs",
+    "UPDATE tasks SET is_summed = false": "every judged report is in its batch's usage",
+    "DELETE FROM usage": "batches' usage adds up",
     "UPDATE usage SET tasks = 3": "batches' usage adds up",
     "UPDATE usage SET credit = 2 * credit": "batches' usage adds up",
     "UPDATE jobs SET input_ids = '{99}'": "every job's inputs",

@@ -230,3 +230,10 @@ def test_a_task_that_is_reported_just_before_a_purge_is_in_the_usage(server):
     assert server.run("purge") == [0]
     assert server.run("credit", "purge")[1] == 1
     assert [(row.tasks, row.elapsed_time) for row in server.project.usage()] == [(1, 5)]
+
+
+def test_usage_takes_no_more_time_from_a_report_than_its_task_had(server):
+    server.submit(deadline="1 hour")
+    compute(server.client(), None, state=3, exit_status=1, elapsed_time=1e17), server.run("credit")
+    [row] = server.project.usage()
+    assert (row.elapsed_time, row.cpu_time) == pytest.approx((3600, 256 * 3600), rel=0.01)

@@ -136,7 +136,9 @@ def test_placement_can_change_while_jobs_wait(server):
 
 def test_clearing_a_batchs_placement_never_widens_that_of_its_jobs(server):
     first, second = server.client(), server.client()
-    server.submit(host=first.host_id)
+    server.submit(host=first.host_id, priority=5)
+    server.project.set("batch", "b", {"priority": 0})
+    assert server.project.set("batch", "b", {"priority": None})["priority"] is None
     with pytest.raises(MingaError, match="no host to clear, but its jobs were given their own"):
         server.project.set("batch", "b", {"host": None})
     server.project.set("batch", "b", {"host": second.host_id, "team": None})

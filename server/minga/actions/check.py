@@ -11,6 +11,7 @@ from minga.db.states import COUNTING, sql_list
 from minga.db.tables import files
 from minga.files.blobs import Blob, BlobStore, blob_of
 from minga.files.deletion import is_referred_to
+from minga.insight.usage import ELAPSED
 from minga.jobs.status import SET_ASIDE
 
 _EXAMPLES = 5
@@ -119,23 +120,26 @@ _INVARIANTS = {
             OR count(*) FILTER (WHERE state = 'failed') NOT BETWEEN failed - purged AND failed
             OR count(end_rank) <> count(DISTINCT end_rank) OR max(end_rank) > last_rank
     """,
-    "batches' usage adds up to their tasks": """
+    "every judged report is in its batch's usage": f"""
+        SELECT {_TASK} FROM tasks
+        WHERE reported_at IS NOT NULL AND state <> 'returned' AND NOT is_summed
+            AND job_id NOT IN ({_AWAITED})
+    """,
+    "batches' usage adds up to their tasks": f"""
         SELECT 'batch ' || name FROM batches LEFT JOIN (
-            SELECT batch_id AS id, sum(tasks) AS tasks, sum(valid) AS valid,
-                sum(elapsed_time) AS seconds, sum(credit) AS credit
+            SELECT batch_id AS id,
+                ARRAY[sum(tasks), sum(valid), sum(elapsed_time), sum(credit)] AS in_usage
             FROM usage GROUP BY 1
         ) kept USING (id) JOIN (
-            SELECT batch_id AS id, count(*) AS tasks, count(grants.credit) AS valid,
-                sum(elapsed_time) AS seconds, COALESCE(sum(grants.credit), 0) AS credit
+            SELECT batch_id AS id, ARRAY[
+                count(*), count(grants.credit), sum({ELAPSED}), COALESCE(sum(grants.credit), 0)
+            ] AS in_tasks
             FROM tasks JOIN jobs ON jobs.id = job_id LEFT JOIN grants USING (job_id, attempt)
-            WHERE is_summed OR reported_at IS NOT NULL AND tasks.state <> 'returned'
-                AND job_id NOT IN (SELECT job_id FROM reviews)
-            GROUP BY 1
+            WHERE is_summed GROUP BY 1
         ) found USING (id)
-        WHERE kept.tasks IS NULL OR purged = 0 AND (
-            (kept.tasks, kept.valid) <> (found.tasks, found.valid)
-            OR abs(kept.seconds - found.seconds) > 1e-9 * found.seconds
-            OR abs(kept.credit - found.credit) > 1e-9 * found.credit
+        WHERE EXISTS (
+            SELECT FROM unnest(in_usage, in_tasks) sums(total, part)
+            WHERE COALESCE(total, 0) < part * (1 - 1e-9) OR purged = 0 AND total > part * (1 + 1e-9)
         )
     """,
     "every job's inputs are on record, and counted": """

@@ -73,11 +73,11 @@ async def _allowed(
 
 async def _refuse_idle_clearing(connection: Connection, batch: Row[Any], changes: Changes) -> None:
     """Clearing takes back only the batch's own setting, so that it never widens a job's."""
-    unset = {key for key, value in _placement(read_terms(batch.terms)).items() if not value}
-    if cleared := [key for key in changes if changes[key] is None and key in unset]:
+    unset = Placement.model_fields.keys() - read_terms(batch.terms).given().keys()
+    if cleared := {key for key in unset & changes.keys() if changes[key] is None}:
         query = select(lanes.c.terms).where(lanes.c.batch_id == batch.id, lanes.c.is_open)
         for terms in map(read_terms, await connection.scalars(query.distinct())):
-            for key in (key for key in cleared if getattr(terms, key)):
+            for key in sorted(cleared & terms.given().keys()):
                 raise MingaError(
                     f"the batch has no {key} to clear, but its jobs were given their own; set "
                     "another for the batch, clear it with `minga set job`, or submit them again"

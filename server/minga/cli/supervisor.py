@@ -41,7 +41,8 @@ def stop_on_signals() -> threading.Event:
 def tell_systemd() -> None:
     """Until it hears this it holds back a reload, whose signal would end a starting process."""
     if address := os.environ.get("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        # The variable may be a leftover from another service.
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
             systemd.sendto(b"READY=1", re.sub("^@", "\0", address))
 
 

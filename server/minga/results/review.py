@@ -50,7 +50,7 @@ _QUEUED = Rows(
     """job_id bigint, lane_id integer, copies smallint, attempts smallint, holder integer,
     network integer, hardware integer, barred text""",
 )
-_ENDED = Rows("ended", "job_id bigint, attempt smallint")
+_WITHOUT_VERDICT = Rows("unjudged", "job_id bigint, attempt smallint")
 _UNINSPECTED = Rows("uninspected", "job_id bigint, attempt smallint, app_id integer")
 # A late report may arrive meanwhile. It wins, and has asked for a review of its own.
 _APPLY = text(f"""
@@ -62,8 +62,8 @@ _APPLY = text(f"""
         WHERE {same("tasks.job_id", "verdict.job_id")} AND tasks.attempt = verdict.attempt
             AND tasks.state = verdict.seen
     ), summed AS (
-        UPDATE tasks SET is_summed = true FROM {_ENDED}
-        WHERE {same("tasks.job_id", "ended.job_id")} AND tasks.attempt = ended.attempt
+        UPDATE tasks SET is_summed = true FROM {_WITHOUT_VERDICT}
+        WHERE {same("tasks.job_id", "unjudged.job_id")} AND tasks.attempt = unjudged.attempt
     ), unwanted AS (
         DELETE FROM inspections USING {_VERDICTS}
         WHERE verdict.state IN ('unused', 'recalled')
@@ -158,7 +158,7 @@ async def review(
     await connection.execute(
         _APPLY,
         _VERDICTS.bind(changes.verdicts)
-        | _ENDED.bind(changes.without_verdict)
+        | _WITHOUT_VERDICT.bind(changes.without_verdict)
         | _UNINSPECTED.bind(changes.uninspected)
         | _QUEUED.bind(rows)
         | {"dequeued": dequeued, "now": now},
@@ -169,9 +169,10 @@ async def review(
         await acquire(connection, Lock.CREDIT)
         evidence = await learn(connection, list(changes.lessons.values()), now)
         _size(changes.awards, started, evidence)
-    if changes.ended or changes.usage or changes.failures:
+    if changes.ended or changes.awards or changes.failures:
         await settle(connection, changes.awards, changes.failures, base_quota, now)
     if changes.usage:
+        await acquire(connection, Lock.CREDIT)
         await add_to_usage(connection, changes.usage)
     if changes.ended:
         await end_jobs(connection, changes.ended, now)

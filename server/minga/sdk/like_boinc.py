@@ -147,7 +147,7 @@ class WorkCreator:
         listed = self._api.call("GET", "batches", params={"after": number - 1, "limit": 1})
         for found in (each for each in listed if each["is_numbered"] and not each["is_retired"]):
             # One that is named after its number may have an ending, which is added anew.
-            is_named = not re.match(rf"{re.escape(app)}-{number}\b", found["name"])
+            is_named = not re.fullmatch(rf"{re.escape(app)}-{number}-[0-9a-f]{{8}}", found["name"])
             if (found["id"], found["app"]) == (number, app) and is_named:
                 return str(found["name"])
         return f"{app}-{number}"

@@ -1,6 +1,7 @@
 """HTTP to a project's API, with failures turned into errors that say what to do."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -69,7 +70,7 @@ class Transport:
                     raise self._refusal(response)
                 yield response
         except httpx.TransportError as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            if re.search("self.signed certificate|local issuer certificate", str(error)):
                 raise MingaError(
                     f"the certificate of {self.url} is not trusted ({error}); if its authority is "
                     "your own, name that one's certificate in SSL_CERT_FILE"

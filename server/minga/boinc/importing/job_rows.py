@@ -9,7 +9,7 @@ from minga.boinc.importing.move import Move
 from minga.boinc.importing.old_jobs import ASSIMILATED, OldJob
 from minga.boinc.importing.source import words
 from minga.boinc.importing.task_rows import Records, TaskRows
-from minga.db.states import JobState
+from minga.db.states import JobState, TaskState
 from minga.jobs.lanes import Needs, first_position
 
 _JOB_COLUMNS = """
@@ -47,7 +47,7 @@ class JobRows:
             self._queue.append(
                 (row.id, first_position(needs.memory) + row.id, lane, job.shape.quorum)
             )
-        elif job.tasks:
+        elif is_open or any(task.state == TaskState.RETURNED for task in job.tasks):
             self._reviews.append((row.id, now))
         is_owed = job.app.manifest.delivery and row.assimilate_state != ASSIMILATED
         if is_owed and job.state in (JobState.DONE, JobState.FAILED):

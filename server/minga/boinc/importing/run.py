@@ -35,6 +35,7 @@ from minga.errors import MingaError
 from minga.files.deletion import is_referred_to
 from minga.files.private import write_privately
 from minga.files.stores import blob_store
+from minga.insight.usage import begin_usage
 from minga.project_folder import ProjectFolder, read_toml
 from minga.protocol.hand_written import Notes
 from minga.protocol.names import TASK_NAME
@@ -193,6 +194,7 @@ async def _fill(move: Move, survey: _Survey, email: str) -> str:
     }
     await connection.execute(update(tables.project).values(facts))
     await connection.execute(text("ANALYZE"))
+    await begin_usage(connection)
     move.note_troubles()
     return token
 

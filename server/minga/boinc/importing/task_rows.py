@@ -22,14 +22,14 @@ _TASK_COLUMNS = """
     job_id attempt host_id volunteer_id version_id state is_tallied is_alone sent_at deadline_at
     cpus gpus peak_flops expected_time turnaround rated_flops core_flops memory_bound disk_bound
     hardware host_class validator reported_outputs reported_at exit_status cpu_time elapsed_time
-    peak_working_set peak_swap peak_disk stderr
+    peak_working_set peak_swap peak_disk stderr is_summed
 """
 _GRANT_COLUMNS = """
     job_id attempt credit claim seconds peak_flops version_scale host_scale anchor granted_at
     is_normal basis
 """
 _UNJUDGED = (TaskState.RUNNING, TaskState.RETURNED)
-_NOT_REPORTED = (None,) * 8
+_NOT_REPORTED = (*(None,) * 8, False)
 
 Records = list[tuple[Any, ...]]
 
@@ -91,7 +91,7 @@ class TaskRows:
             self.move.past(max(result.received_time, result.sent_time)), result.exit_status,
             max(0, result.cpu_time), max(0, result.elapsed_time),
             *(int(peak) if 0 < peak < 1e18 else None for peak in peaks),
-            log_text(result.stderr_out or b""),
+            log_text(result.stderr_out or b""), task.state != TaskState.RETURNED,
         )  # fmt: skip
 
     async def write(self) -> None:
