@@ -1,6 +1,7 @@
 """Watching, fetching and steering a batch."""
 
 import csv
+import gc
 import random
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from bench.neighbours import eventually
@@ -212,3 +214,18 @@ def test_an_export_that_fails_leaves_the_earlier_one(server, tmp_path):
     with pytest.raises(MingaError, match="retired"):
         batch.export(path)
     assert path.read_bytes() == earlier
+
+
+def test_no_reply_is_kept_once_it_has_been_read(server):
+    batch = server.submit(3)
+
+    def replies():
+        return sum(isinstance(each, httpx.Response) for each in gc.get_objects())
+
+    gc.collect(), gc.disable()
+    try:
+        before = replies()
+        assert len(list(batch.jobs())) == 3
+        assert replies() == before
+    finally:
+        gc.enable()

@@ -69,6 +69,8 @@ class Transport:
                 if not response.is_success:
                     raise self._refusal(response)
                 yield response
+            # It and its stream refer to each other, so both bodies would wait for the collector.
+            response.stream = httpx.ByteStream(b"")
         except httpx.TransportError as error:
             if re.search("self.signed certificate|local issuer certificate", str(error)):
                 raise MingaError(
