@@ -35,6 +35,7 @@ PAGES = """
     server_status.php?xml=1 show_user.php?format=xml&userid=77 team_lookup.php?team_name=team
     notices.php get_project_config.php
 """
+DOWNLOADS = "account/data.json admin/batches/1/jobs.csv"
 
 
 def logged_in(served: Served) -> httpx.Client:
@@ -60,6 +61,18 @@ def time_pages(served: Served, hosts: int) -> list[str]:
     return slow
 
 
+def time_downloads(served: Served) -> None:
+    browser = logged_in(served)
+    for address in DOWNLOADS.split():
+        started = time.perf_counter()
+        with browser.stream("GET", address) as reply:
+            size = sum(map(len, reply.raise_for_status().iter_bytes())) / MB
+        seconds, peak = time.perf_counter() - started, served.web_memory("VmHWM") / MB
+        print(
+            f"{address:36}{seconds:7.1f} s for {size:4.0f} MB; web peak {peak:.0f} MB", flush=True
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hosts", type=int, default=1_000_000)
@@ -74,6 +87,7 @@ def main() -> None:
             missed += [duty] * (memory > MAX_EXPORT_MEMORY)
         wait_for_quiet()
         missed += time_pages(served, hosts)
+        time_downloads(served)
     sys.exit(f"over the target: {', '.join(missed)}" if missed else 0)
 
 
