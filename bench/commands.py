@@ -46,7 +46,7 @@ LONG = f"""
 """
 """Most of these read or rewrite a large share of the project."""
 ELSEWHERE = ("up", "demo", "import-boinc")
-"""The other benchmarks time these."""
+"""The first two never end, and `bench.moving` times the last."""
 FINDING_FAULT = ("doctor", "check", "watch few", "fetch few results")
 """With this project, whose rows are made up and whose duties do not run."""
 
